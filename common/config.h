@@ -34,10 +34,13 @@ struct DeviceConfig {
   std::string device = "auto";  // or cpu, cuda
   std::optional<int> threads;   // over all workers of this host; unset: the cores that we may use
   std::vector<int> device_ids;  // each rank's GPU, among the visible ones; empty: the first of them
-  bool exact = true;            // false: GPUs give up the promise where that is faster
+  bool pin_threads = true;  // each compute thread keeps to one core, where the server has its cores to itself
+  bool profile_steps = false;  // workers time each kind of operation
+  bool exact = true;           // false: GPUs give up the promise where that is faster
 };
 
 struct CacheConfig {
+  std::string dtype = "auto";  // the weights' type; or bfloat16, float16, float32, int8
   int block_size = 16;
   std::optional<int> num_blocks_override;
   std::optional<int64_t> kv_cache_memory_bytes;  // for each rank
@@ -88,7 +91,7 @@ struct GraphConfig {
 };
 
 struct QuantizationConfig {
-  std::string method = "none";
+  std::string method = "none";  // or wint8, wint4
 };
 
 struct Config {

@@ -27,13 +27,16 @@ void for_each_option(auto& config, auto&& visit) {
   auto& [load_format, download_dir] = load;
   visit("load.load_format", load_format);
   visit("load.download_dir", download_dir);
-  auto& [device_kind, threads, device_ids, exact] = device;
+  auto& [device_kind, threads, device_ids, pin_threads, profile_steps, exact] = device;
   visit("device.device", device_kind);
   visit("device.threads", threads);
   visit("device.device_ids", device_ids);
+  visit("device.pin_threads", pin_threads);
+  visit("device.profile_steps", profile_steps);
   visit("device.exact", exact);
-  auto& [block_size, num_blocks_override, kv_cache_memory_bytes, memory_utilization, prefix_caching,
-         swap_space_gb] = cache;
+  auto& [cache_dtype, block_size, num_blocks_override, kv_cache_memory_bytes, memory_utilization,
+         prefix_caching, swap_space_gb] = cache;
+  visit("cache.dtype", cache_dtype);
   visit("cache.block_size", block_size);
   visit("cache.num_blocks_override", num_blocks_override);
   visit("cache.kv_cache_memory_bytes", kv_cache_memory_bytes);

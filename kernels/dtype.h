@@ -8,14 +8,15 @@
 
 namespace baton {
 
-enum class DType : uint8_t { kFloat32, kBFloat16, kFloat16, kInt32 };
+enum class DType : uint8_t { kFloat32, kBFloat16, kFloat16, kInt32, kInt8 };
 
 constexpr size_t size_of(DType dtype) {
+  if (dtype == DType::kInt8) return 1;
   return dtype == DType::kBFloat16 || dtype == DType::kFloat16 ? 2 : 4;
 }
 
 constexpr std::string_view name_of(DType dtype) {
-  constexpr std::string_view kNames[] = {"float32", "bfloat16", "float16", "int32"};
+  constexpr std::string_view kNames[] = {"float32", "bfloat16", "float16", "int32", "int8"};
   return kNames[static_cast<size_t>(dtype)];
 }
 

@@ -7,7 +7,8 @@
 namespace baton {
 
 /// [blocks][heads] pieces of `head_bytes`. Each holds the keys and values of one head for the `block_size`
-/// tokens of one block, in the device's own layout.
+/// tokens of one block, in the device's own layout. In int8, one token's key of one head has a scale of its
+/// own, as has its value, and the scales lie in the same piece.
 struct KvLayer {
   std::byte* data = nullptr;
   DType dtype = DType::kFloat32;

@@ -5,12 +5,16 @@
 
 namespace baton {
 
+/// How weights are held. kernels/quantized.h defines the integer formats.
+enum class WeightFormat : uint8_t { kExact, kInt8, kInt4 };
+
 /// An [outputs, inputs] matrix in its device's own layout, in zeroed memory of Device::packed_bytes.
 struct PackedMatrix {
   std::byte* data = nullptr;
   DType dtype = DType::kFloat32;
   int outputs = 0, inputs = 0;
   bool gated = false;  // holds a second matrix of the same shape, the gate
+  WeightFormat format = WeightFormat::kExact;
 };
 
 /// Makes rows [first_output, first_output + count) of a matrix, or of its gate, from dense host rows of the

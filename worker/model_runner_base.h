@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "comm/collectives.h"
 #include "comm/step.h"
@@ -23,6 +24,7 @@ struct RunnerSetup {
   int sampled_vocabulary = 0;    // the tokenizer's size: higher ids are never sampled or listed
   int threads = 1;               // this rank's compute threads
   int64_t memory_budget = 0;     // what this rank's weights, activations and KV may take on a CPU
+  std::vector<int> cores;        // one for each compute thread to keep to; empty: they are not pinned
 };
 
 /// What a rank knows once it is loaded.

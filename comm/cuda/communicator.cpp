@@ -32,7 +32,8 @@ ncclDataType_t nccl_type(DType dtype) {
     case DType::kFloat32: return ncclFloat32;
     case DType::kBFloat16: return ncclBfloat16;
     case DType::kFloat16: return ncclFloat16;
-    case DType::kInt32: break;
+    case DType::kInt32:
+    case DType::kInt8: break;
   }
   return ncclInt32;
 }

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "comm/kv_transfer_wire.h"
 #include "worker/model_runner_base.h"
@@ -29,6 +30,7 @@ struct WorkerSetup {
   int sampled_vocabulary = 0;
   int threads = 1;
   int64_t memory_budget = 0;
+  std::vector<int> cores;
 };
 
 struct CacheOrder {
@@ -49,7 +51,7 @@ struct WorkerError {
 
 using WorkerReport = std::variant<RunnerProfile, WorkerReady, WorkerError, TransferReport>;
 
-BATON_WIRE_FIELDS(WorkerSetup, config, folder, sampled_vocabulary, threads, memory_budget)
+BATON_WIRE_FIELDS(WorkerSetup, config, folder, sampled_vocabulary, threads, memory_budget, cores)
 BATON_WIRE_FIELDS(CacheOrder, blocks, epoch)
 BATON_WIRE_FIELDS(RunnerProfile, blocks, swap_blocks, prefill_chunk, weights_digest, numerics, weights_dtype)
 BATON_WIRE_FIELDS(WorkerReady, blocks, pool)

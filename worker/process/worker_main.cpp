@@ -56,7 +56,8 @@ Worker set_up_worker(int rank, ControlSocket::Message order, const RunnerFactory
                           .folder = sent.folder,
                           .sampled_vocabulary = sent.sampled_vocabulary,
                           .threads = sent.threads,
-                          .memory_budget = sent.memory_budget};
+                          .memory_budget = sent.memory_budget,
+                          .cores = sent.cores};
   log::set_up(fmt::format("rank {}", rank), log::parse_level(setup.config.log_level));
   if (order.descriptors.size() != kSharedRegions)
     throw std::runtime_error("the shared memory did not arrive");
