@@ -2,7 +2,7 @@
 // the same code as its body, padded, so a value's place never changes its bits.
 #pragma once
 
-#include "kernels/cpu/path.h"
+#include "kernels/cpu/target.h"
 
 namespace baton::cpu {
 

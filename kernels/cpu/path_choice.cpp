@@ -1,5 +1,12 @@
 // Which path a process runs. The choice is made once, and never by row count or timing.
 #include <fmt/format.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
+#include <algorithm>
 
 #include "common/errors.h"
 #include "common/log.h"
@@ -9,6 +16,39 @@
 
 namespace baton::cpu {
 
+BATON_DECLARE_KERNELS(portable)
+
+// Without the instruction, a fused multiply-add is a slow library call.
+#ifdef __FP_FAST_FMAF
+constinit const Path kPortablePath{"portable-fma", 15e9, &portable::kDense, &portable::kAttention,
+                                   &portable::kRows};
+#else
+constinit const Path kPortablePath{"portable", 10e9, &portable::kDense, &portable::kAttention,
+                                   &portable::kRows};
+#endif
+
+#if defined(__x86_64__)
+BATON_DECLARE_KERNELS(avx2)
+BATON_DECLARE_KERNELS(avx512)
+BATON_DECLARE_KERNELS(avx512_bf16)
+BATON_DECLARE_KERNELS(amx)
+
+constexpr Path kAvx2Path{"avx2", 85e9, &avx2::kDense, &avx2::kAttention, &avx2::kRows};
+constexpr Path kAvx512Path{"avx512", 130e9, &avx512::kDense, &avx512::kAttention, &avx512::kRows};
+constexpr Path kAvx512Bf16Path{"avx512-bf16", 260e9, &avx512_bf16::kDense, &avx512_bf16::kAttention,
+                               &avx512::kRows};
+constexpr Path kAmxPath{"amx", 700e9, &amx::kDense, &amx::kAttention, &avx512::kRows};
+
+// Linux saves the tile registers only for a process that has asked.
+static bool may_use_tiles() {
+  constexpr unsigned kBf16TileInt8 = 1U << 22 | 1U << 24 | 1U << 25;
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && (edx & kBf16TileInt8) == kBf16TileInt8 &&
+         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+#endif
+
 std::vector<const Path*> available_paths() {
   std::vector<const Path*> paths;
 #if defined(__x86_64__)
@@ -17,7 +57,11 @@ std::vector<const Path*> available_paths() {
       __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("f16c");
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                       __builtin_cpu_supports("avx512vl");
-  if (avx512 && __builtin_cpu_supports("avx512bf16")) paths.push_back(&kAvx512Bf16Path);
+  const bool bf16 = avx512 && __builtin_cpu_supports("avx512bf16");
+  if (bf16 && __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vbmi2") &&
+      may_use_tiles())
+    paths.push_back(&kAmxPath);
+  if (bf16) paths.push_back(&kAvx512Bf16Path);
   if (avx512) paths.push_back(&kAvx512Path);
   if (avx2) paths.push_back(&kAvx2Path);
 #endif

@@ -2,6 +2,7 @@
 
 #include <cfloat>
 
+#include "kernels/cpu/target.h"
 #include "kernels/noise.h"
 
 namespace baton::cpu {
@@ -60,7 +61,7 @@ Sampler::Values Sampler::edit(Values logits, const SampleRow& row) {
 // Leaves in candidates_ the tokens that were drawn from.
 Token Sampler::draw(Values values, const SampleRow& row) {
   candidates_.clear();
-  const float most = path_.maximum(values);
+  const float most = kernels_.maximum(values);
   if (most == kMinusInfinity) return -1;
   if (row.temperature == 0) return std::ranges::find(values, most) - values.begin();
 
@@ -153,12 +154,12 @@ Token Sampler::race(uint64_t key) const {
 
 float Sampler::exponentials(Values values, float most, float scale) {
   weights_.resize(round_up<size_t>(values.size(), kLanes));
-  return path_.exponentials(values, most, scale, weights_.data());
+  return kernels_.exponentials(values, most, scale, weights_.data());
 }
 
 void Sampler::score(Values values, int vocabulary, float scale, const SampleRow& row, SampleResult& result,
                     int32_t* listed) {
-  const float most = path_.maximum(values), total = exponentials(values, most, scale);
+  const float most = kernels_.maximum(values), total = exponentials(values, most, scale);
   if (!(total >= 1)) {
     result = {.token = -1};
     return;

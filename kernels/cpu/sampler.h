@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels/cpu/path.h"
+#include "kernels/cpu/rows/kernels.h"
 #include "kernels/sample.h"
 
 namespace baton::cpu {
@@ -12,7 +12,7 @@ namespace baton::cpu {
 /// One thread's working memory for the rows of a Sample.
 class Sampler {
  public:
-  explicit Sampler(const Path& path) : path_(path) {}
+  explicit Sampler(const RowKernels& kernels) : kernels_(kernels) {}
 
   void run(const Sample& op, const SampleRow& row);
 
@@ -38,7 +38,7 @@ class Sampler {
   void score(Values values, int vocabulary, float scale, const SampleRow& row, SampleResult& result,
              int32_t* listed);
 
-  const Path& path_;
+  const RowKernels& kernels_;
   std::vector<float> edited_;
   std::vector<float> weights_;  // by token
   std::vector<Candidate> candidates_;

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/cpu_device.h"
+#include "kernels/cpu/dense/kernels.h"
 #include "tests/kernels/devices.h"
 #include "tests/kernels/modelled_paths.h"
 
@@ -10,7 +11,7 @@ namespace {
 
 std::vector<const cpu::Path*> paths() {
   std::vector<const cpu::Path*> all = cpu::available_paths();
-  all.insert(all.end(), {&kAvx512Model, &kAvx512Bf16Model});
+  all.insert(all.end(), {&kAvx512Model, &kAvx512Bf16Model, &kAmxModel});
   return all;
 }
 
@@ -46,7 +47,8 @@ std::vector<std::string> modelled_names() {
 }
 
 std::unique_ptr<Device> make_model_of(const std::string& name) {
-  return cpu::make_device(path_named(name).round_row != nullptr ? kAvx512Bf16Model : kAvx512Model, 1);
+  if (name == "amx") return cpu::make_device(kAmxModel, 1);
+  return cpu::make_device(path_named(name).dense->round_row != nullptr ? kAvx512Bf16Model : kAvx512Model, 1);
 }
 
 }  // namespace baton::test

@@ -3,7 +3,10 @@
 
 #include <cmath>
 
+#include "kernels/cpu/attention/kernels.h"
 #include "kernels/cpu/cpu_device.h"
+#include "kernels/cpu/dense/kernels.h"
+#include "kernels/cpu/rows/kernels.h"
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/noise.h"
 #include "tests/kernels/devices.h"
@@ -18,15 +21,22 @@ using testing::HasSubstr;
 TEST(PathChoice, StepsDownWithAWarningFromAPathThatDisagrees) {
   const cpu::Path& good = cpu::kPortablePath;
   std::vector<cpu::Path> broken(4, good);
-  broken[0].matmul = [](const Matmul& op, Range rows, Range panels) {
-    cpu::kPortablePath.matmul(op, rows, {panels.begin, std::min(panels.end, 8)});
+  cpu::DenseKernels dense = *good.dense;
+  cpu::AttentionKernels attention = *good.attention;
+  cpu::RowKernels norms = *good.rows, softmax = *good.rows;
+  broken[0].dense = &dense;
+  broken[1].rows = &norms;
+  broken[2].attention = &attention;
+  broken[3].rows = &softmax;
+  dense.matmul = [](const Matmul& op, Range rows, Range panels) {
+    cpu::kPortablePath.dense->matmul(op, rows, {panels.begin, std::min(panels.end, 8)});
   };
-  broken[1].add_rms_norm = [](const AddRmsNorm& op, int) { cpu::kPortablePath.add_rms_norm(op, 0); };
-  broken[2].rope_and_store = [](const RopeAndStore& op, int row) {
-    if (row != 256) cpu::kPortablePath.rope_and_store(op, row);
+  norms.add_rms_norm = [](const AddRmsNorm& op, int) { cpu::kPortablePath.rows->add_rms_norm(op, 0); };
+  attention.rope_and_store = [](const RopeAndStore& op, int row) {
+    if (row != 256) cpu::kPortablePath.attention->rope_and_store(op, row);
   };
-  broken[3].exponentials = [](std::span<const float> values, float shift, float scale, float* out) {
-    return cpu::kPortablePath.exponentials(values, shift, scale, out) * 1.1F;
+  softmax.exponentials = [](std::span<const float> values, float shift, float scale, float* out) {
+    return cpu::kPortablePath.rows->exponentials(values, shift, scale, out) * 1.1F;
   };
   for (cpu::Path& path : broken) {
     path.name = "broken";
@@ -51,7 +61,7 @@ TEST(Exponential, IsWithinTwoUnitsInTheLastPlaceOnEveryPath) {
   for (float& value : values) value = -std::abs(value);
   std::ranges::copy(std::vector{0.0F, -88.0F, -HUGE_VALF, NAN}, values.begin());
   for (const cpu::Path* path : cpu::available_paths()) {
-    path->exponentials(values, 0, 1, out.data());
+    path->rows->exponentials(values, 0, 1, out.data());
     EXPECT_THAT(std::vector(out.begin(), out.begin() + 4), testing::ElementsAre(1, 0, 0, testing::IsNan()));
     for (size_t i = 4; i < values.size(); ++i) {
       ASSERT_NEAR(out[i] / std::exp(double{values[i]}), 1, 0x1p-23) << path->name << ' ' << values[i];

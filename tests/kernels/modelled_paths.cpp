@@ -1,12 +1,20 @@
 #include "tests/kernels/modelled_paths.h"
 
-#include "kernels/cpu/path_inl.h"
-#include "kernels/cpu/simd/scalar.h"
+namespace baton::cpu {
+
+BATON_DECLARE_KERNELS(model)
+BATON_DECLARE_KERNELS(bf16_model)
+BATON_DECLARE_KERNELS(amx_model)
+
+}  // namespace baton::cpu
 
 namespace baton::test {
 
-constinit const cpu::Path kAvx512Model = cpu::make_path<cpu::Scalar<true, 32, false>>("avx512-model", 1e9);
-constinit const cpu::Path kAvx512Bf16Model =
-    cpu::make_path<cpu::Scalar<true, 32, true>>("avx512-bf16-model", 1e9);
+constinit const cpu::Path kAvx512Model{"avx512-model", 1e9, &cpu::model::kDense, &cpu::model::kAttention,
+                                       &cpu::model::kRows};
+constinit const cpu::Path kAvx512Bf16Model{"avx512-bf16-model", 1e9, &cpu::bf16_model::kDense,
+                                           &cpu::bf16_model::kAttention, &cpu::model::kRows};
+constinit const cpu::Path kAmxModel{"amx-model", 1e9, &cpu::amx_model::kDense, &cpu::amx_model::kAttention,
+                                    &cpu::model::kRows};
 
 }  // namespace baton::test

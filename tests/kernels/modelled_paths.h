@@ -6,6 +6,6 @@
 
 namespace baton::test {
 
-extern const cpu::Path kAvx512Model, kAvx512Bf16Model;
+extern const cpu::Path kAvx512Model, kAvx512Bf16Model, kAmxModel;
 
 }  // namespace baton::test

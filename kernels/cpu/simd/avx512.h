@@ -3,7 +3,7 @@
 
 #include <immintrin.h>
 
-#include "kernels/cpu/path.h"
+#include "kernels/cpu/target.h"
 
 namespace baton::cpu {
 

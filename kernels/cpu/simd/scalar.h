@@ -4,7 +4,7 @@
 // A vector has 16 lanes on every machine, so sums across lanes are the same everywhere.
 #pragma once
 
-#include "kernels/cpu/path.h"
+#include "kernels/cpu/target.h"
 
 namespace baton::cpu {
 
@@ -85,5 +85,11 @@ struct Scalar {
     });
   }
 };
+
+#ifdef __FP_FAST_FMAF
+using Portable = Scalar<true, 8, false>;
+#else
+using Portable = Scalar<false, 4, false>;
+#endif
 
 }  // namespace baton::cpu

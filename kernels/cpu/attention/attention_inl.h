@@ -2,7 +2,8 @@
 // has its own range of positions, and sums over exactly that range, in order.
 #pragma once
 
-#include "kernels/cpu/matmul_inl.h"
+#include "kernels/cpu/attention/kernels.h"
+#include "kernels/cpu/dense/matmul_inl.h"
 
 namespace baton::cpu {
 

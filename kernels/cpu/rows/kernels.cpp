@@ -1,0 +1,18 @@
+// Compiled once for each instruction set.
+#include "kernels/cpu/rows/kernels.h"
+
+#include "kernels/cpu/target.h"
+
+BATON_BEGIN_TARGET
+#include BATON_VECTOR_HEADER
+#include "kernels/cpu/rows/norm_inl.h"
+BATON_END_TARGET
+
+namespace baton::cpu::BATON_ISA {
+
+using V = BATON_VECTOR;
+
+extern constinit const RowKernels kRows{
+    .add_rms_norm = add_rms_norm<V>, .maximum = maximum<V>, .exponentials = exponentials<V>};
+
+}  // namespace baton::cpu::BATON_ISA
