@@ -4,6 +4,8 @@
 #include <chrono>
 #include <functional>
 #include <optional>
+#include <stdexcept>
+#include <stop_token>
 #include <string>
 #include <variant>
 
@@ -22,9 +24,18 @@ struct WorkerInfo {
   PoolDescription pool;  // has no ranks unless there is a splitwise role
 };
 
-/// A worker died or stalled. The executor is of no further use.
+/// A worker died or stalled. The executor runs no more steps, unless its workers are replaced.
 struct WorkerFailure {
-  std::string message;  // names the rank and the cause
+  std::string message;        // names the rank and the cause
+  bool from_outside = false;  // it was killed or stopped, and did not crash, fail or hang by itself
+  bool lasting = false;       // other workers would fare no better
+};
+
+/// Thrown when that happens during a start.
+struct WorkerLost : std::runtime_error {
+  WorkerLost(const std::string& message, bool outside) : std::runtime_error(message), from_outside(outside) {}
+
+  bool from_outside;
 };
 
 /// One thread drives submit, submit_masks, await_output and collect.
@@ -57,6 +68,16 @@ class Executor {
 
   /// Set once a worker has failed, also while no step was running. Any thread may ask.
   virtual std::optional<WorkerFailure> failure() const = 0;
+  /// From now on `listener` is called, on any thread, just after that has been set. It must not block.
+  virtual void on_failure(const std::function<void()>& /*listener*/) {}
+
+  virtual bool replaceable() const { return false; }
+  /// Ends all workers and, after `pause`, starts others that know of no step. They compute the same bits, but
+  /// `info` describes another pool. Returns why there are none, if so; `stop` is one such reason.
+  virtual std::optional<WorkerFailure> replace(std::chrono::milliseconds /*pause*/,
+                                               const std::stop_token& /*stop*/) {
+    return WorkerFailure{.message = "these workers cannot be replaced", .lasting = true};
+  }
 };
 
 }  // namespace baton

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -84,6 +85,8 @@ const std::string& ChildProcess::reap() {
   do {
     reaped = ::waitpid(pid_, &status, 0);
   } while (reaped < 0 && errno == EINTR);
+  constexpr std::array kCrashes{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+  killed_from_outside_ = WIFSIGNALED(status) && std::ranges::count(kCrashes, WTERMSIG(status)) == 0;
   return ending_.emplace(reaped == pid_ ? describe_ending(status) : "has ended");
 }
 

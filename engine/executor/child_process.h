@@ -32,6 +32,8 @@ class ChildProcess {
   /// Kills it unless it is ending already, waits until it is gone, and says how it went:
   /// "was killed by SIGSEGV", "exited with status 1".
   const std::string& reap();
+  /// Once it is reaped: whether a signal ended it that is not one of a crash.
+  bool killed_from_outside() const { return killed_from_outside_; }
 
  private:
   ChildProcess(const std::filesystem::path& program, int rank, std::pair<ControlSocket, ControlSocket> ends);
@@ -39,6 +41,7 @@ class ChildProcess {
   ControlSocket control_;
   pid_t pid_;
   std::optional<std::string> ending_;
+  bool killed_from_outside_ = false;
 };
 
 }  // namespace baton

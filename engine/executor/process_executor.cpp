@@ -31,7 +31,7 @@ class ProcessExecutor final : public Executor {
         queue_(EngineWorkerQueue::create(ranks_)),
         progress_(IPCSignal::create("baton-progress", ranks_)),
         exchange_(SharedMemory::create("baton-exchange", exchange_bytes)),
-        supervisor_(setup.program, ranks_, [this] { queue_.interrupt(); }) {}
+        supervisor_(setup.program, ranks_, [this] { announce_fault(); }) {}
 
   /// The dialogue of worker/process/control.h.
   void bring_up(const ExecutorSetup& setup, const RankPlan& plan, const std::stop_token& stop) {
@@ -95,10 +95,21 @@ class ProcessExecutor final : public Executor {
 
   std::optional<WorkerFailure> failure() const override {
     const std::optional<WorkerError> fault = supervisor_.fault();
-    return fault ? std::optional(WorkerFailure{fault->message}) : std::nullopt;
+    return fault ? std::optional(WorkerFailure{fault->message, fault->from_outside}) : std::nullopt;
+  }
+
+  void on_failure(const std::function<void()>& listener) override {
+    const std::lock_guard lock(listener_mutex_);
+    on_failure_ = listener;
   }
 
  private:
+  void announce_fault() {
+    queue_.interrupt();
+    const std::lock_guard lock(listener_mutex_);
+    if (on_failure_) on_failure_();
+  }
+
   void send_setup(int rank, const ExecutorSetup& setup, const RankPlan& plan) {
     Config config = setup.config;
     // Text is the engine's affair, and these have no bound on their size.
@@ -123,7 +134,7 @@ class ProcessExecutor final : public Executor {
       if (stop.stop_requested()) throw std::runtime_error("the start was cancelled");
       if (const std::optional<WorkerError> fault = supervisor_.fault()) {
         if (fault->bad_input) throw InputError(fault->message);
-        throw std::runtime_error(fault->message);
+        throw WorkerLost(fault->message, fault->from_outside);
       }
     }
   }
@@ -141,7 +152,8 @@ class ProcessExecutor final : public Executor {
     const std::vector<int> culprits = stopped.empty() ? watch.furthest_behind(awaited) : stopped;
     supervisor_.set_fault({.message = fmt::format("rank {} made no progress for {} s (--stall-timeout){}",
                                                   fmt::join(culprits, " and rank "), stall_limit_.count(),
-                                                  stopped.empty() ? "" : ": stopped by a signal")});
+                                                  stopped.empty() ? "" : ": stopped by a signal"),
+                           .from_outside = !stopped.empty()});
   }
 
   int ranks_;
@@ -154,6 +166,8 @@ class ProcessExecutor final : public Executor {
   std::optional<std::string> answer_;     // to the oldest, until it is collected
   std::optional<StallWatch> step_watch_;  // over the wait for that answer
   Deadline next_look_;
+  std::mutex listener_mutex_;
+  std::function<void()> on_failure_;
   Supervisor supervisor_;  // last, so that its thread ends before the queue that it interrupts
 };
 

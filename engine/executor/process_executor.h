@@ -26,8 +26,8 @@ struct ExecutorSetup {
 /// Starts a worker for each rank, and returns when all are ready for steps. It installs no signal handler,
 /// and the workers outlive the calling thread but not the process.
 ///
-/// Throws InputError for a checkpoint or flag that cannot work, and std::runtime_error when a worker dies or
-/// stalls, or when `stop` is requested. No worker is left then.
+/// Throws InputError for a checkpoint or flag that cannot work, WorkerLost when a worker dies or stalls, and
+/// std::runtime_error when `stop` is requested. No worker is left then.
 std::unique_ptr<Executor> start_process_executor(const ExecutorSetup& setup,
                                                  const std::stop_token& stop = {});
 

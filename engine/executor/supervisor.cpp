@@ -75,7 +75,8 @@ bool Supervisor::hear(int rank) {
   if (!message) {
     const std::string ending = process.reap();
     lock.unlock();
-    set_fault({.message = fmt::format("rank {} (process {}) {}", rank, process.pid(), ending)});
+    set_fault({.message = fmt::format("rank {} (process {}) {}", rank, process.pid(), ending),
+               .from_outside = process.killed_from_outside()});
     return false;
   }
   auto report = wire::decode<WorkerReport>(message->bytes);

@@ -47,6 +47,7 @@ struct WorkerError {
   std::string message;
   bool bad_input =
       false;  // the user's fault, such as a bad checkpoint, and no more this rank's than another's
+  bool from_outside = false;  // see WorkerFailure; only the engine sets it
 };
 
 using WorkerReport = std::variant<RunnerProfile, WorkerReady, WorkerError, TransferReport>;
@@ -55,6 +56,6 @@ BATON_WIRE_FIELDS(WorkerSetup, config, folder, sampled_vocabulary, threads, memo
 BATON_WIRE_FIELDS(CacheOrder, blocks, epoch)
 BATON_WIRE_FIELDS(RunnerProfile, blocks, swap_blocks, prefill_chunk, weights_digest, numerics, weights_dtype)
 BATON_WIRE_FIELDS(WorkerReady, blocks, pool)
-BATON_WIRE_FIELDS(WorkerError, message, bad_input)
+BATON_WIRE_FIELDS(WorkerError, message, bad_input, from_outside)
 
 }  // namespace baton
