@@ -46,6 +46,7 @@ struct RankEndpoint {
   int port = 0;
   std::vector<HeadRange> heads;             // for each cache layer; neighbouring ranks may overlap
   std::vector<TransferProtocol> protocols;  // those that are allowed and that work here
+  std::string host;  // numeric; empty unless the rank is on another host than its engine
 
   bool operator==(const RankEndpoint&) const = default;
 };

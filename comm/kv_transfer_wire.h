@@ -9,7 +9,7 @@ namespace baton {
 BATON_WIRE_FIELDS(LeaseId, epoch, number)
 BATON_WIRE_FIELDS(HeadRange, begin, end)
 BATON_WIRE_FIELDS(CacheLayerShape, dtype, heads, head_dim, window, head_bytes)
-BATON_WIRE_FIELDS(RankEndpoint, port, heads, protocols)
+BATON_WIRE_FIELDS(RankEndpoint, port, heads, protocols, host)
 BATON_WIRE_FIELDS(PoolDescription, epoch, block_size, layout, layers, ranks)
 BATON_WIRE_FIELDS(LeaseGrant, lease, first_block, blocks)
 BATON_WIRE_FIELDS(ExportStart, lease, host, receiver)

@@ -11,6 +11,7 @@
 
 #include "comm/peer_session.h"
 #include "comm/zmq_stream.h"
+#include "common/address.h"
 #include "common/cluster_key.h"
 #include "common/errors.h"
 #include "common/files.h"
@@ -181,7 +182,7 @@ class ZmqPeerChannel final : public PeerChannel {
   void dial(Connection& connection, const std::string& address, int port) {
     try {
       connection.dialled = std::make_unique<ZmqStream>(context_, options_.timeout);
-      connection.dialled->dial(address_ == "0.0.0.0" || address_ == "::" ? "" : address_, address, port);
+      connection.dialled->dial(is_wildcard(address_) ? "" : address_, address, port);
     } catch (const std::system_error& error) {
       connection.session.end(error.what());
     }

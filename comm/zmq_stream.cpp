@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "common/address.h"
 #include "common/cluster_key.h"
 #include "common/errors.h"
 
@@ -19,12 +20,6 @@ constexpr int kReconnectMs = 24 * 3600 * 1000;
 
 void set_option(void* socket, int name, int value) {
   if (zmq_setsockopt(socket, name, &value, sizeof value) != 0) throw_errno("zmq_setsockopt");
-}
-
-bool is_ipv6(const std::string& address) { return address.find(':') != std::string::npos; }
-
-std::string endpoint(const std::string& address, int port) {
-  return fmt::format("{}:{}", is_ipv6(address) ? '[' + address + ']' : address, port);
 }
 
 /// ZeroMQ gives up on a call that a signal interrupts, even on one that would not block.
@@ -93,7 +88,7 @@ ZmqStream::Socket ZmqStream::open(int type) const {
 
 int ZmqStream::listen(const std::string& address, int port) {
   set_option(socket_.get(), ZMQ_IPV6, is_ipv6(address));
-  const std::string name = "tcp://" + endpoint(address, port);
+  const std::string name = "tcp://" + host_and_port(address, port);
   if (retry([&] { return zmq_bind(socket_.get(), name.c_str()); }) != 0) throw_errno(name);
   std::array<char, 128> bound{};
   size_t size = bound.size();
@@ -111,7 +106,8 @@ void ZmqStream::dial(const std::string& source, const std::string& address, int 
   }
   set_option(socket_.get(), ZMQ_IPV6, is_ipv6(address));
   const bool bound = !source.empty() && is_ipv6(source) == is_ipv6(address);
-  const std::string name = "tcp://" + (bound ? endpoint(source, 0) + ';' : "") + endpoint(address, port);
+  const std::string name =
+      "tcp://" + (bound ? host_and_port(source, 0) + ';' : "") + host_and_port(address, port);
   if (retry([&] { return zmq_connect(socket_.get(), name.c_str()); }) != 0) throw_errno(name);
 }
 

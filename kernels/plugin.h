@@ -4,6 +4,10 @@
 
 namespace baton {
 
+/// Opens a library from beside the program, or else from the library path, with dlopen's `flags`. Throws
+/// InputError, in which it is called `what`.
+void* open_plugin(const char* file, int flags, const char* what);
+
 /// The address of one of the plugin's `extern "C"` functions, or nullptr if it was built without it. The
 /// first call loads the plugin, from beside the program or else from the library path. Throws InputError,
 /// with the reason, when there is no driver, no plugin, or a library that it needs is missing.

@@ -74,7 +74,7 @@ void check(const ServeCommand& command) {
     reject("--port is {}; expected 0 to 65535", command.http.port);
   // A name is judged once it has been looked up.
   const bool remote = command.router && parse_address(command.router->host) &&
-                      !is_loopback(command.router->host) && !router::is_wildcard(command.router->host);
+                      !is_loopback(command.router->host) && !is_wildcard(command.router->host);
   if (remote && command.config.splitwise.cluster_key.empty()) {
     reject(
         "--router {} is not a loopback address, so it takes the router's --cluster-key (or "

@@ -78,6 +78,14 @@ std::vector<KvSend> joined(std::span<const KvSend> sends) {
   return all;
 }
 
+std::string reachable(const std::string& named, const RankContext& rank) {
+  const std::optional<std::string> host = parse_address(named);
+  if (!host) reject("the receiver's host, '{}', is not a numeric address", named);
+  if (rank.cluster_key.empty() && !is_loopback(*host))
+    reject("sending KV to {} needs a --cluster-key", *host);
+  return *host;
+}
+
 }  // namespace
 
 Exporter::Exporter(const RankContext& rank)
@@ -123,16 +131,13 @@ void Exporter::start(const ExportStart& start) {
   const auto made = std::make_shared<Export>(rank_, start.lease);
   if (!exports_.emplace(start.lease, made).second) return;
   try {
-    const std::optional<std::string> host = parse_address(start.host);
-    if (!host) reject("the receiver's host, '{}', is not a numeric address", start.host);
-    if (rank_.cluster_key.empty() && !is_loopback(*host))
-      reject("sending KV to {} needs a --cluster-key", *host);
     check_receiver(rank_.cache, start.receiver);
     for (int rank = 0; rank < std::ssize(start.receiver.ranks); ++rank) {
       const RankEndpoint& endpoint = start.receiver.ranks[rank];
       std::vector<HeadRange> heads = heads_between(rank_.cache, endpoint);
       if (heads.empty()) continue;
-      made->shares.push_back({{*host, endpoint.port, start.receiver.epoch, rank, endpoint.protocols}, heads});
+      const std::string host = reachable(endpoint.host.empty() ? start.host : endpoint.host, rank_);
+      made->shares.push_back({{host, endpoint.port, start.receiver.epoch, rank, endpoint.protocols}, heads});
     }
     if (made->shares.size() > kMostLinks) reject("the receiver has {} ranks", start.receiver.ranks.size());
   } catch (const InputError& error) {

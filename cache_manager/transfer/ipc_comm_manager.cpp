@@ -4,22 +4,15 @@
 // The pool's handle may hold a descriptor, which only a Unix socket can carry. The receiver listens at a new,
 // random name. Anyone on the host can see that name, so each side also checks the other's user, and the
 // handle comes with a token that has travelled only over the link.
-#include <sys/socket.h>
-#include <sys/un.h>
-#include <unistd.h>
-
-#include <cstddef>
-
 #include "cache_manager/transfer/comm_manager.h"
-#include "comm/control_socket.h"
+#include "comm/local_socket.h"
 #include "common/cluster_key.h"
 #include "common/errors.h"
 
 namespace baton::transfer {
 namespace {
 
-constexpr int kFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
-constexpr int kBacklog = 8;
+constexpr int kMostCallers = 8;
 
 // Closing a lease waits for one part. A GPU copies some thirty times faster than a core.
 constexpr uint64_t kHostPartBytes = uint64_t{4} << 20, kDevicePartBytes = uint64_t{128} << 20;
@@ -34,43 +27,12 @@ struct Handover {
 };
 BATON_WIRE_FIELDS(Handover, token, handle)
 
-/// In the abstract namespace, so it leaves no file.
-class UnixAddress {
- public:
-  explicit UnixAddress(const std::string& name) {
-    if (name.size() != kNonceSize)
-      reject("a socket's name has {} bytes; expected {}", name.size(), kNonceSize);
-    const std::string path = "baton-kv-" + name;
-    size_ = offsetof(sockaddr_un, sun_path) + 1 + path.copy(address_.sun_path + 1, path.size());
-  }
-
-  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address_); }
-  socklen_t size() const { return size_; }
-
- private:
-  sockaddr_un address_{.sun_family = AF_UNIX};
-  socklen_t size_;
-};
-
-FileDescriptor unix_socket() {
-  FileDescriptor socket(::socket(AF_UNIX, SOCK_SEQPACKET | kFlags, 0));
-  if (!socket) throw_errno("cannot create a Unix socket");
-  return socket;
-}
-
-bool is_our_user(const FileDescriptor& socket) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == ::geteuid();
-}
-
 /// The sender has called already, so nothing here waits.
-MemoryHandle take_handle(const FileDescriptor& listener, const std::string& token) {
-  for (int callers = 0; callers <= kBacklog; ++callers) {
-    FileDescriptor caller(::accept4(listener.get(), nullptr, nullptr, kFlags));
+MemoryHandle take_handle(const LocalListener& listener, const std::string& token) {
+  for (int callers = 0; callers <= kMostCallers; ++callers) {
+    const std::optional<ControlSocket> caller = listener.accept();
     if (!caller) break;
-    if (!is_our_user(caller)) continue;
-    std::optional<ControlSocket::Message> message = ControlSocket(std::move(caller)).receive(Clock::now());
+    std::optional<ControlSocket::Message> message = caller->receive(Clock::now());
     if (!message) continue;
     auto handover = wire::decode<Handover>(message->bytes);
     if (handover.token != token) continue;
@@ -131,13 +93,7 @@ class IPCCommManager final : public CommManager {
 
   std::unique_ptr<Sender> connect(Link& link) override {
     const auto invitation = link.receive<Invitation>();
-    const UnixAddress address(invitation.name);
-    FileDescriptor socket = unix_socket();
-    if (::connect(socket.get(), address.get(), address.size()) != 0) {
-      throw_errno("the receiver is not on this host, or not in this network namespace");
-    }
-    if (!is_our_user(socket)) throw LinkError("the receiver runs as another user");
-    const ControlSocket line(std::move(socket));
+    const ControlSocket line = call_local_listener(invitation.name, "the receiver");
     const int descriptor = handle_.descriptor.get();
     line.send(wire::encode(Handover{invitation.token, handle_.bytes}),
               {&descriptor, descriptor >= 0 ? 1U : 0U});
@@ -147,13 +103,8 @@ class IPCCommManager final : public CommManager {
   }
 
   std::unique_ptr<Receiver> accept(Link& link) override {
-    const Invitation invitation{random_nonce(), random_nonce()};
-    const UnixAddress address(invitation.name);
-    const FileDescriptor listener = unix_socket();
-    if (::bind(listener.get(), address.get(), address.size()) != 0 ||
-        ::listen(listener.get(), kBacklog) != 0) {
-      throw_errno("cannot listen on a Unix socket");
-    }
+    const LocalListener listener;
+    const Invitation invitation{listener.name(), random_nonce()};
     link.send(invitation);
     const auto bytes = link.receive<uint64_t>();
     auto receiver =

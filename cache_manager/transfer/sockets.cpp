@@ -8,9 +8,9 @@
 #include <sys/socket.h>
 
 #include <array>
-#include <memory>
 #include <system_error>
 
+#include "common/address.h"
 #include "common/cluster_key.h"
 #include "common/errors.h"
 
@@ -18,17 +18,6 @@ namespace baton::transfer {
 namespace {
 
 constexpr int kFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
-
-using Address = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
-
-Address address_of(const std::string& host, int port) {
-  const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (::getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found) != 0) {
-    reject("'{}' is not a numeric address", host);
-  }
-  return {found, ::freeaddrinfo};
-}
 
 void set_option(const FileDescriptor& socket, int level, int name, int value) {
   ::setsockopt(socket.get(), level, name, &value, sizeof value);
@@ -60,7 +49,7 @@ std::string address_by(int (*ask)(int, sockaddr*, socklen_t*), int socket) {
 }  // namespace
 
 FileDescriptor listen_at(const std::string& host, int port) {
-  const Address address = address_of(host, port);
+  const SocketAddress address = numeric_address(host, port);
   FileDescriptor socket(::socket(address->ai_family, SOCK_STREAM | kFlags, 0));
   if (socket) set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   if (!socket || ::bind(socket.get(), address->ai_addr, address->ai_addrlen) != 0 ||
@@ -91,7 +80,7 @@ Accepted accept_from(const FileDescriptor& listener) {
 }
 
 FileDescriptor connect_to(const std::string& host, int port) {
-  const Address address = address_of(host, port);
+  const SocketAddress address = numeric_address(host, port);
   FileDescriptor socket(::socket(address->ai_family, SOCK_STREAM | kFlags, 0));
   if (!socket) throw_errno("cannot create a socket");
   tune(socket);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/address.h"
 #include "common/errors.h"
 #include "common/log.h"
 
@@ -13,11 +14,7 @@ using peer::Fallback;
 /// So a lease outlives two lost renewals in a row.
 constexpr int kRenewalsPerTimeout = 4;
 
-std::string name_of(const PeerAddress& address) {
-  const bool ipv6 = address.host.find(':') != std::string::npos;
-  return ipv6 ? fmt::format("[{}]:{}", address.host, address.port)
-              : fmt::format("{}:{}", address.host, address.port);
-}
+std::string name_of(const PeerAddress& address) { return host_and_port(address.host, address.port); }
 
 }  // namespace
 

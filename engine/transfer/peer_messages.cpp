@@ -35,6 +35,7 @@ void check(Fallback fallback) {
 
 void check(const RankEndpoint& rank, const std::vector<CacheLayerShape>& layers) {
   require(rank.port > 0 && rank.port <= 65535, "a rank's port is out of range");
+  require(rank.host.empty() || parse_address(rank.host) == rank.host, "a rank's host is no numeric address");
   require(rank.protocols.size() <= kTransferProtocolNames.size(), "a rank has too many protocols");
   for (const TransferProtocol protocol : rank.protocols) {
     require(static_cast<size_t>(protocol) < kTransferProtocolNames.size(), "an unknown transfer protocol");

@@ -13,7 +13,7 @@
 
 namespace baton::peer {
 
-inline constexpr int kVersion = 1;
+inline constexpr int kVersion = 2;
 
 /// Why a decode instance computes a prompt itself.
 enum class Fallback : uint8_t { kUnreachable, kMismatch, kRefused, kTimeout, kTransferError, kMalformed };

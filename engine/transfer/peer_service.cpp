@@ -5,6 +5,7 @@
 #include <mutex>
 #include <set>
 
+#include "common/address.h"
 #include "common/cluster_key.h"
 #include "common/hash.h"
 #include "engine/transfer/splitwise.h"
@@ -69,7 +70,7 @@ std::chrono::milliseconds timeout_of(const SplitwiseConfig& config) {
 /// Empty if the ranks listen at every address.
 std::string rank_host(const SplitwiseConfig& config) {
   const std::string host = resolve_address(config.host);
-  return host == "0.0.0.0" || host == "::" ? "" : host;
+  return is_wildcard(host) ? "" : host;
 }
 
 TransferSettings settings_of(const EngineParts& engine) {

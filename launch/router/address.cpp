@@ -5,7 +5,6 @@
 
 #include <array>
 #include <charconv>
-#include <memory>
 
 #include "common/errors.h"
 #include "common/files.h"
@@ -31,18 +30,10 @@ Address Address::parse(std::string_view flag, std::string_view text) {
   return {std::string(host), port};
 }
 
-std::string Address::text() const {
-  return fmt::format("{}:{}", host.find(':') == std::string::npos ? host : '[' + host + ']', port);
-}
-
-bool is_wildcard(std::string_view host) { return host == "0.0.0.0" || host == "::"; }
+std::string Address::text() const { return host_and_port(host, port); }
 
 std::string own_address_towards(const Address& peer) {
-  const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_DGRAM};
-  addrinfo* found = nullptr;
-  if (const int error = getaddrinfo(peer.host.c_str(), std::to_string(peer.port).c_str(), &hints, &found))
-    reject("'{}' is not an address: {}", peer.host, gai_strerror(error));
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> target(found, freeaddrinfo);
+  const SocketAddress target = numeric_address(peer.host, peer.port);
 
   // Connecting a datagram socket only chooses its route.
   const FileDescriptor probe(socket(target->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));

@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "common/address.h"
+
 namespace baton::router {
 
 struct Address {
@@ -17,9 +19,6 @@ struct Address {
 
   bool operator==(const Address&) const = default;
 };
-
-/// Whether a numeric host stands for all of a machine's addresses: "0.0.0.0" or "::".
-bool is_wildcard(std::string_view host);
 
 /// This machine's address on the way to `peer`, whose host is numeric. Nothing is sent. Throws
 /// std::system_error when there is no way.

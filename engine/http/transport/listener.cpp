@@ -10,6 +10,7 @@
 #include <memory>
 #include <system_error>
 
+#include "common/address.h"
 #include "common/errors.h"
 
 namespace baton::http {
@@ -93,9 +94,6 @@ int Listener::accept() const {
   return connection;
 }
 
-std::string Listener::url() const {
-  const bool bracketed = host_.find(':') != std::string::npos;
-  return fmt::format("http://{}:{}", bracketed ? '[' + host_ + ']' : host_, port_);
-}
+std::string Listener::url() const { return "http://" + host_and_port(host_, port_); }
 
 }  // namespace baton::http
