@@ -296,7 +296,7 @@ TEST_F(Protocol, AMismatchIsNamedAndAnotherNumericsIdIsCounted) {
     expect_one_fallback("mismatch");
   }
   EXPECT_EQ(pair_with("BTNP\x07 anything", decode->hello(), Side::kDecode, "").mismatch,
-            "protocol version: 7 at prefill and 1 at decode");
+            "protocol version: 7 at prefill and 2 at decode");
 
   prefill_setup.adjust = [](TransferSettings& settings) { settings.self.numerics_id = "other"; };
   start();
