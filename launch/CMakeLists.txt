@@ -1,14 +1,15 @@
 find_package(CLI11 REQUIRED)
 
+add_subdirectory(bench)
 add_subdirectory(router)
 
 baton_library(baton_command_line
   SOURCES command_line.cpp flag_values.cpp flags.cpp replica_plan.cpp
-  PUBLIC baton_common baton_router_options
+  PUBLIC baton_bench_options baton_common baton_router_options
   PRIVATE CLI11::CLI11)
 
 add_executable(baton main.cpp replica_set.cpp serve.cpp shutdown.cpp)
-target_link_libraries(baton PRIVATE baton_command_line baton_checkpoint baton_engine baton_executor baton_http
+target_link_libraries(baton PRIVATE baton_bench baton_command_line baton_checkpoint baton_engine baton_executor baton_http
                                     baton_router baton_served_model baton_worker baton_worker_process)
 # The exports make the plugin share our log.
 set_target_properties(baton PROPERTIES ENABLE_EXPORTS ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

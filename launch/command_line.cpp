@@ -83,12 +83,36 @@ void check(const ServeCommand& command) {
   }
 }
 
+void check(const BenchCommand& command) {
+  const Config& config = command.server.config;
+  command.options.check(!config.model.model.empty());
+  log::parse_level(config.log_level);
+  if (command.server.replicas != 1 || config.splitwise.enabled() || command.server.router)
+    reject("baton bench starts one plain server; start a fleet yourself, and give its --url");
+  if (!config.model.model.empty()) return check(command.server);
+  if (config.device.profile_steps) reject("--profile needs a MODEL: only baton's own steps can be timed");
+}
+
+void hide_all_but(const std::string& heading, CLI::App& command) {
+  for (CLI::Option* flag : command.get_options()) {
+    if (flag->get_group() != heading && flag->nonpositional()) flag->group("");
+  }
+}
+
 }  // namespace
 
 void FlagGroup::on_value(const std::string& names, const char* type, const std::string& help,
                          const std::function<void(const std::string&)>& take) {
   const auto take_last = [take](const CLI::results_t& texts) { return take(texts.back()), true; };
   command_.add_option(names, take_last, help)->type_name(type)->take_all()->group(heading_);
+}
+
+void FlagGroup::on_each(const std::string& names, const char* type, const std::string& help,
+                        const std::function<void(const std::string&)>& take) {
+  const auto take_each = [take](const CLI::results_t& texts) {
+    return std::ranges::for_each(texts, take), true;
+  };
+  command_.add_option(names, take_each, help)->type_name(type)->take_all()->group(heading_);
 }
 
 void FlagGroup::words(const std::string& names, const char* type, std::vector<std::string>& target,
@@ -125,6 +149,15 @@ Command parse_command_line(const std::vector<std::string>& arguments) {
   add_router_flags(route, router);
   route.footer("Servers join it with: baton serve MODEL --router HOST:PORT");
 
+  BenchCommand benchmark;
+  CLI::App& bench = *app.add_subcommand("bench", "Measure servers beside the machine's limits");
+  bench.add_option("MODEL", positional_model, "What to start a server of")->type_name("");
+  add_bench_flags(bench, benchmark);
+  hide_all_but("Bench", bench);
+  bench.footer(
+      "It also takes the flags of 'baton serve'. A workload takes other sizes as NAME:REQUESTSxPROMPT+NEW.\n"
+      "Example: baton bench HuggingFaceTB/SmolLM2-360M-Instruct --workloads prefill,decode:1x4+32 --profile");
+
   WorkerCommand worker;
   CLI::App& work = *app.add_subcommand("worker", "One rank of a server, which starts it")->group("");
   FlagGroup(work, "Options").value("--rank", "N", worker.rank, "Which rank");
@@ -147,6 +180,11 @@ Command parse_command_line(const std::vector<std::string>& arguments) {
     router.options.check();
     log::parse_level(router.log_level);
     return router;
+  }
+  if (bench.parsed()) {
+    settle_model(positional_model, benchmark.server.config.model);
+    check(benchmark);
+    return benchmark;
   }
   if (!serve.parsed()) reject("no command was given; try 'baton serve MODEL', or see 'baton --help'");
   settle_model(positional_model, server.config.model);

@@ -8,6 +8,7 @@
 
 #include "common/config.h"
 #include "engine/http/api_server.h"
+#include "launch/bench/options.h"
 #include "launch/router/address.h"
 #include "launch/router/options.h"
 
@@ -25,6 +26,11 @@ struct RouterCommand {
   std::string log_level = "info";
 };
 
+struct BenchCommand {
+  bench::Options options;  // checked
+  ServeCommand server;     // names no model when only other servers are measured
+};
+
 struct WorkerCommand {
   int rank = 0;
 };
@@ -34,7 +40,7 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command = std::variant<ServeCommand, RouterCommand, WorkerCommand, PrintCommand>;
+using Command = std::variant<ServeCommand, RouterCommand, BenchCommand, WorkerCommand, PrintCommand>;
 
 /// `arguments` come after the program's name. Throws InputError naming the flag at fault.
 Command parse_command_line(const std::vector<std::string>& arguments);

@@ -29,6 +29,9 @@ class FlagGroup {
   }
   void on_value(const std::string& names, const char* type, const std::string& help,
                 const std::function<void(const std::string&)>& take);
+  /// For a flag that may be given many times: `take` gets each value.
+  void on_each(const std::string& names, const char* type, const std::string& help,
+               const std::function<void(const std::string&)>& take);
   /// Takes all the arguments up to the next flag.
   void words(const std::string& names, const char* type, std::vector<std::string>& target,
              const std::string& help);

@@ -60,6 +60,7 @@ void add_compute_flags(CLI::App& serve, Config& config) {
   flags.value("--threads", "N", config.device.threads, "Compute threads over all workers [the usable cores]");
   flags.value("--stall-timeout", "SECONDS", config.parallel.stall_timeout_seconds,
               "How long workers may go without progress [60]");
+  flags.toggle("--profile-steps", config.device.profile_steps, "Log where each step's time goes");
 }
 
 void add_gpu_flags(CLI::App& serve, Config& config) {
@@ -153,6 +154,26 @@ void add_serve_flags(CLI::App& serve, ServeCommand& command) {
   add_sampling_flags(serve, command.config.model);
   add_splitwise_flags(serve, command.config.splitwise);
   add_compatible_flags(serve, command.config);
+}
+
+void add_bench_flags(CLI::App& bench, BenchCommand& command) {
+  bench::Options& options = command.options;
+  FlagGroup flags(bench, "Bench");
+  flags.value("--workloads", "LIST", options.workloads,
+              "Of prefill, decode, serve, long, prefix, poisson [the first three]");
+  flags.value("--rounds", "N", options.rounds, "How often each is run [3]");
+  flags.value("--request-rate", "RATE", options.request_rate, "Poisson arrivals a second [1]");
+  flags.toggle("--profile", command.server.config.device.profile_steps, "Show where the steps' time goes");
+  flags.toggle("--json", options.json, "Print JSON, not tables");
+  flags.value("--bandwidth", "GB/S", options.bandwidth, "The limit on reads [measured, on a CPU]");
+  flags.value("--peak", "GOP/S", options.peak, "The limit on arithmetic [measured, on a CPU]");
+  flags.on_each("--url", "[LABEL=]URL", "Another server to measure in turns; may be repeated",
+                [&options](const auto& text) { options.others.push_back(bench::Target::parse(text)); });
+  flags.value("--api-key", "KEY", options.api_key, "Sent to those servers [none]");
+  flags.value("--vocabulary", "N", options.vocabulary, "Without a MODEL, prompts' ids are below it [30000]");
+  flags.value("--timeout", "SECONDS", options.timeout_seconds, "The longest that a request may take [600]");
+  command.server.http.port = 0;
+  add_serve_flags(bench, command.server);
 }
 
 void add_router_flags(CLI::App& route, RouterCommand& command) {

@@ -8,5 +8,7 @@ namespace baton {
 
 void add_serve_flags(CLI::App& serve, ServeCommand& command);
 void add_router_flags(CLI::App& route, RouterCommand& command);
+/// With those of the server, which its help leaves out.
+void add_bench_flags(CLI::App& bench, BenchCommand& command);
 
 }  // namespace baton

@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "common/errors.h"
+#include "launch/bench/bench.h"
 #include "launch/command_line.h"
 #include "launch/serve.h"
 #include "worker/process/worker_main.h"
@@ -24,6 +25,12 @@ void fill_standard_descriptors() {
 
 int run(const ServeCommand& command) { return serve(command); }
 int run(const RouterCommand& command) { return route(command); }
+int run(const BenchCommand& command) {
+  ServeCommand server = command.server;
+  server.config.log_level = "debug";
+  bench::run_bench(command.options, command.server.config, [&server] { return serve(server); });
+  return 0;
+}
 int run(const WorkerCommand& command) { return run_worker_process(command.rank, make_model_runner); }
 int run(const PrintCommand& command) { return std::fputs(command.text.c_str(), stdout) < 0 ? 1 : 0; }
 

@@ -8,6 +8,7 @@
 #include "comm/collectives.h"
 #include "kernels/kv_cache.h"
 #include "worker/activation_arena.h"
+#include "worker/step_profile.h"
 
 namespace baton {
 
@@ -54,9 +55,14 @@ class ForwardPass {
   const Collectives& ranks() const { return ranks_; }
   DType activation_type() const { return arena_.dtype(); }
 
+  /// From now on `profile`, unless it is null, times the operations and exchanges.
+  void report_to(StepProfile* profile) { profile_ = profile; }
+
   template <class Operation>
   void run(const Operation& op) {
+    if (profile_ != nullptr) profile_->prepared();
     if (!arena_.planning()) device_.run(op);
+    if (profile_ != nullptr) profile_->ran(op);
   }
 
   /// The work so far has written all that this pass will write to that layer of the cache.
@@ -76,6 +82,7 @@ class ForwardPass {
   Tensor join_ranks(const Shard& shard) {
     if (!arena_.planning()) ranks_.all_gather(shard.whole_, shard.split_);
     if (progress_) progress_();
+    if (profile_ != nullptr) profile_->exchanged();
     return shard.whole_;
   }
 
@@ -87,6 +94,7 @@ class ForwardPass {
   std::span<const KvLayer> cache_;
   std::function<void()> progress_;
   std::function<void(int layer)> stored_;
+  StepProfile* profile_ = nullptr;
 };
 
 }  // namespace baton

@@ -9,6 +9,7 @@
 #include "kernels/open_device.h"
 #include "worker/batch.h"
 #include "worker/decode_graphs.h"
+#include "worker/footprint.h"
 #include "worker/host_swap.h"
 #include "worker/kv_pool.h"
 #include "worker/loader/model_loader.h"
@@ -92,6 +93,9 @@ class ModelRunner final : public ModelRunnerBase {
     pool_->allocate(blocks, setup_.config.splitwise.enabled() ? Commit::kShared : Commit::kOnUse);
     log::info("KV pool: {} blocks of {} tokens, up to {:.1f} MB", blocks, setup_.config.cache.block_size,
               blocks * pool_->block_bytes() / 1e6);
+    log::debug("{}{}", Footprint::kLogPrefix,
+               Footprint::of(*model_, pool_->layers(), setup_).to_json().dump());
+    if (profiled() && hosts_.rank() == 0) profile_ = std::make_unique<StepProfile>(model_->parameters());
   }
 
   PoolDescription open_to_peers(uint64_t epoch, std::function<void(TransferReport)> report) override {
@@ -101,6 +105,14 @@ class ModelRunner final : public ModelRunnerBase {
   }
 
   ModelRunnerOutput execute_model(const StepRequest& step, const StepHooks& hooks) override {
+    if (profile_) profile_->begin_step(step);
+    ModelRunnerOutput output = execute(step, hooks);
+    if (profile_) profile_->end_step();
+    return output;
+  }
+
+ private:
+  ModelRunnerOutput execute(const StepRequest& step, const StepHooks& hooks) {
     BegunStep begun = ahead_ ? *std::exchange(ahead_, {}) : begin(step, hooks);
     BATON_CHECK(begun.id == step.id);
     ModelRunnerOutput output{.step = step.id};
@@ -111,6 +123,7 @@ class ModelRunner final : public ModelRunnerBase {
         std::ranges::any_of(step.runs, &Run::masked) ? hooks.await_masks() : StepMasks{step.id};
     BATON_CHECK(masks.step == step.id);
     ForwardPass pass(*device_, ranks(), *arena_, begun.batch.inputs, pool_->layers(), hooks.progress);
+    pass.report_to(profile_.get());
     const Sampler::Work work{step.runs, begun.sequences, begun.batch.head_rows, masks, output.runs};
     sampler_.start(*model_, pass, *begun.hidden, work);
     for (const HiddenRow& row : begun.batch.hidden_rows) {
@@ -121,7 +134,8 @@ class ModelRunner final : public ModelRunnerBase {
 
     // After drafts, only the host can tell where a sequence ends.
     const bool may_run_ahead =
-        hooks.peek_next && std::ranges::all_of(step.runs, [](const Run& run) { return run.drafts.empty(); });
+        hooks.peek_next && !profiled() &&
+        std::ranges::all_of(step.runs, [](const Run& run) { return run.drafts.empty(); });
     sampler_.finish(work, [&] {
       const StepRequest* next = may_run_ahead && !ahead_ ? hooks.peek_next() : nullptr;
       if (next != nullptr && next->transfers.empty()) ahead_ = begin(*next, hooks);
@@ -129,7 +143,6 @@ class ModelRunner final : public ModelRunnerBase {
     return output;
   }
 
- private:
   /// A step whose forward pass has been queued.
   struct BegunStep {
     uint64_t id = 0;
@@ -139,6 +152,7 @@ class ModelRunner final : public ModelRunnerBase {
   };
 
   Collectives& ranks() { return gpus_ ? *gpus_ : hosts_; }
+  bool profiled() const { return setup_.config.device.profile_steps; }
 
   void set_up_swap(const std::function<void()>& progress) {
     if (budget_.on_host) {
@@ -169,10 +183,11 @@ class ModelRunner final : public ModelRunnerBase {
     copy_blocks(step.copies);
     if (step.runs.empty()) return begun;
 
-    // A graph could not say when each layer is stored.
-    const std::optional<int> graph_rows = stored ? std::nullopt : graphs_.rows_for(step.runs);
+    // A graph could not say when each layer is stored, or what each operation takes.
+    const std::optional<int> graph_rows = stored || profiled() ? std::nullopt : graphs_.rows_for(step.runs);
     begun.batch = batches_->build(step.runs, begun.sequences, pool_->blocks(), graph_rows);
     ForwardPass pass(*device_, ranks(), *arena_, begun.batch.inputs, pool_->layers(), hooks.progress, stored);
+    pass.report_to(profile_.get());
     const auto forward = [&] { return model_->forward(pass); };
     begun.hidden = graph_rows ? graphs_.run(*graph_rows, *arena_, forward) : forward();
     return begun;
@@ -193,6 +208,7 @@ class ModelRunner final : public ModelRunnerBase {
   std::optional<HostSwap> swap_;
   DecodeGraphs graphs_;
   std::optional<BegunStep> ahead_;
+  std::unique_ptr<StepProfile> profile_;    // only on rank 0, with --profile-steps
   std::optional<PoolTransfers> transfers_;  // only with a splitwise role
 };
 

@@ -1,0 +1,103 @@
+#include "launch/bench/own_server.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <thread>
+
+#include "common/errors.h"
+#include "common/futex.h"
+#include "worker/step_profile.h"
+
+namespace baton::bench {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::string_view kReady = "ready on ";
+
+[[noreturn]] void become_server(pid_t parent, int log, const std::function<int()>& serve) {
+  const bool tied = ::prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && ::getppid() == parent;
+  const bool logs = ::dup2(log, STDOUT_FILENO) >= 0 && ::dup2(log, STDERR_FILENO) >= 0;
+  ::_exit(tied && logs ? serve() : 1);
+}
+
+}  // namespace
+
+OwnServer::OwnServer(const std::function<int()>& serve) : log_(::memfd_create("baton-log", MFD_CLOEXEC)) {
+  if (!log_ || ::fcntl(log_.get(), F_SETFL, O_APPEND) != 0) throw_errno("cannot make the server's log");
+  std::signal(SIGCHLD, SIG_DFL);
+  const pid_t parent = ::getpid();
+  pid_ = ::fork();
+  if (pid_ < 0) throw_errno("cannot start the server");
+  if (pid_ == 0) become_server(parent, log_.get(), serve);
+}
+
+OwnServer::~OwnServer() {
+  if (!has_ended()) ::kill(pid_, SIGTERM);
+  for (const Deadline deadline = Clock::now() + 10s; !has_ended(); std::this_thread::sleep_for(5ms)) {
+    if (Clock::now() > deadline) ::kill(pid_, SIGKILL);
+  }
+  read_log();
+}
+
+bool OwnServer::has_ended() {
+  if (pid_ != 0 && ::waitpid(pid_, nullptr, WNOHANG) != 0) pid_ = 0;
+  return pid_ == 0;
+}
+
+std::string OwnServer::wait_until_ready() {
+  for (; url_.empty(); read_log()) {
+    if (has_ended()) throw std::runtime_error("the server did not start");
+    std::this_thread::sleep_for(10ms);
+  }
+  return url_;
+}
+
+std::vector<Json> OwnServer::take_steps() {
+  read_log();
+  return std::exchange(steps_, {});
+}
+
+void OwnServer::read_log() {
+  std::array<char, 1 << 16> bytes{};
+  for (ssize_t count = 0; (count = ::pread(log_.get(), bytes.data(), bytes.size(), read_)) > 0;
+       read_ += count) {
+    for (const char c : std::string_view(bytes.data(), count)) {
+      if (c == '\n') {
+        take_line(std::exchange(unfinished_line_, {}));
+      } else {
+        unfinished_line_ += c;
+      }
+    }
+  }
+  ::fallocate(log_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, read_);
+}
+
+// A line is "12:00:00.000 info    [rank 0] message".
+void OwnServer::take_line(std::string_view line) {
+  const std::string_view level = line.substr(line.find(' ') + 1);
+  if (!level.starts_with("debug ") && !level.starts_with("info ")) return fmt::print(stderr, "{}\n", line);
+  std::string_view message = line.substr(std::min(line.find("] "), line.size() - 2) + 2);
+  const auto take_prefix = [&message](std::string_view prefix) {
+    if (!message.starts_with(prefix)) return false;
+    message.remove_prefix(prefix.size());
+    return true;
+  };
+  if (take_prefix(StepProfile::kLogPrefix)) {
+    steps_.push_back(Json::parse(message));
+  } else if (url_.empty() && take_prefix(Footprint::kLogPrefix)) {
+    const Footprint share = Footprint::from_json(Json::parse(message));
+    footprint_ ? footprint_->merge(share) : void(footprint_ = share);
+  } else if (take_prefix(kReady)) {
+    url_ = message.substr(0, message.find(' '));
+  }
+}
+
+}  // namespace baton::bench

@@ -1,0 +1,48 @@
+// The server that `baton bench MODEL` starts: a child process, whose log says what it holds and does.
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/files.h"
+#include "worker/footprint.h"
+
+namespace baton::bench {
+
+class OwnServer {
+ public:
+  /// Forks, so there must be no other thread yet. The child runs `serve`, which must log at the debug level,
+  /// and ends when this process does.
+  explicit OwnServer(const std::function<int()>& serve);
+  OwnServer(const OwnServer&) = delete;
+  OwnServer& operator=(const OwnServer&) = delete;
+  /// Ends the child, waits until it is gone, and shows what it had left to say.
+  ~OwnServer();
+
+  /// Returns the URL. The server has its own deadlines for starting. Throws std::runtime_error if it ends.
+  std::string wait_until_ready();
+  /// Of all ranks together, once it is ready.
+  const Footprint& footprint() const { return footprint_.value(); }
+  /// The records of StepProfile since the last call.
+  std::vector<Json> take_steps();
+
+ private:
+  /// Passes on to standard error all but the debug and info lines.
+  void read_log();
+  void take_line(std::string_view line);
+  bool has_ended();
+
+  FileDescriptor log_;  // a file in memory, so that no line has to wake us, or wait for us
+  off_t read_ = 0;
+  std::string unfinished_line_;
+  pid_t pid_ = 0;  // 0 once it has been reaped
+  std::string url_;
+  std::optional<Footprint> footprint_;
+  std::vector<Json> steps_;
+};
+
+}  // namespace baton::bench
