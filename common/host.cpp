@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <charconv>
 #include <fstream>
+#include <map>
 #include <optional>
-#include <set>
 #include <sstream>
 #include <string>
 
@@ -114,14 +114,14 @@ std::vector<fs::path> cgroup_folders(const fs::path& root, std::string_view cont
   return folders;
 }
 
-int physical_cores(const Host& host) {
-  std::set<std::string> cores;  // the hyperthreads of one core list the same siblings
-  for (const int cpu : host.cpus) {
-    const Words siblings = read_lines(
-        host.root / fmt::format("sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu));
-    cores.insert(siblings.empty() ? std::to_string(cpu) : siblings[0]);
+/// A CPU's folder holds a link named after its node, unless the kernel knows nothing of nodes.
+int node_of(const fs::path& cpu_folder) {
+  std::error_code missing;
+  for (const fs::directory_entry& entry : fs::directory_iterator(cpu_folder, missing)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with("node")) return static_cast<int>(to_amount(name.substr(4)).value_or(0));
   }
-  return static_cast<int>(cores.size());
+  return 0;
 }
 
 /// Rounded down: a thread that is throttled holds up all the others at their next barrier.
@@ -167,12 +167,27 @@ std::vector<int> allowed_cpus() {
   return cpus;
 }
 
-int Host::usable_cores() const {
-  int64_t cores = physical_cores(*this);
-  for (const fs::path& cgroup : cgroup_folders(root, "cpu")) {
-    cores = std::min(cores, quota_cores(cgroup).value_or(cores));
+std::vector<Core> Host::cores() const {
+  std::vector<Core> found;
+  std::map<std::string, size_t> by_siblings;  // the hyperthreads of one core list the same ones
+  for (const int cpu : cpus) {
+    const fs::path folder = root / fmt::format("sys/devices/system/cpu/cpu{}", cpu);
+    const Words siblings = read_lines(folder / "topology/thread_siblings_list");
+    const auto [entry, is_new] =
+        by_siblings.emplace(siblings.empty() ? std::to_string(cpu) : siblings[0], found.size());
+    if (is_new) found.push_back({.node = node_of(folder)});
+    found[entry->second].cpus.push_back(cpu);
   }
-  return std::max(1, static_cast<int>(cores));
+  std::ranges::sort(found, {}, [](const Core& core) { return std::pair(core.node, core.cpus.front()); });
+  return found;
+}
+
+int Host::usable_cores() const {
+  int64_t count = std::ssize(cores());
+  for (const fs::path& cgroup : cgroup_folders(root, "cpu")) {
+    count = std::min(count, quota_cores(cgroup).value_or(count));
+  }
+  return std::max(1, static_cast<int>(count));
 }
 
 int64_t Host::available_memory() const {

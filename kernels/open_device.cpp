@@ -4,6 +4,7 @@
 
 #include "common/errors.h"
 #include "common/log.h"
+#include "common/placement.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/gpu.h"
 #include "kernels/self_check.h"
@@ -28,15 +29,19 @@ std::unique_ptr<Device> open_checked_gpu(const GpuOptions& options) {
   return device;
 }
 
-std::unique_ptr<Device> open_checked_cpu(int threads) {
+std::unique_ptr<Device> open_checked_cpu(int threads, std::span<const int> cores) {
+  const Seating seating = seat_threads(Host().cores(), cores, threads);
+  log::info("{}", seating.describe());
+  settle(seating);
   const char* path = std::getenv("BATON_CPU_PATH");  // NOLINT(concurrency-mt-unsafe): baton never sets any
-  return cpu::make_checked_device(cpu::available_paths(), path != nullptr ? path : "", threads);
+  return cpu::make_checked_device(cpu::available_paths(), path != nullptr ? path : "", threads,
+                                  seating.compute);
 }
 
 }  // namespace
 
-std::unique_ptr<Device> open_device(const Config& config, int rank, int threads) {
-  if (config.device.device != "cuda") return open_checked_cpu(threads);
+std::unique_ptr<Device> open_device(const Config& config, int rank, int threads, std::span<const int> cores) {
+  if (config.device.device != "cuda") return open_checked_cpu(threads, cores);
   const std::vector<int>& ids = config.device.device_ids;
   return open_checked_gpu({.ordinal = ids.empty() ? rank : ids.at(rank),
                            .exact = config.device.exact,

@@ -58,6 +58,8 @@ void add_compute_flags(CLI::App& serve, Config& config) {
               "Worker processes, up to the query heads; also -tp [1]");
   flags.value("--device", "DEVICE", config.device.device, "auto, cpu or cuda [auto: GPUs if it can]");
   flags.value("--threads", "N", config.device.threads, "Compute threads over all workers [the usable cores]");
+  flags.toggle("--pin-threads,!--no-pin-threads", config.device.pin_threads,
+               "Keep ranks to their own cores and NUMA nodes [on]");
   flags.value("--stall-timeout", "SECONDS", config.parallel.stall_timeout_seconds,
               "How long workers may go without progress [60]");
   flags.toggle("--profile-steps", config.device.profile_steps, "Log where each step's time goes");

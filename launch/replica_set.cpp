@@ -17,6 +17,10 @@ using Executors = std::vector<std::unique_ptr<Executor>>;
 Executors start_executors(const std::vector<Config>& configs, const ServedModel& model,
                           const std::stop_token& stop) {
   const int64_t memory_share = Host().available_memory() / std::ssize(configs);
+  std::vector<int> threads;
+  if (configs.size() > 1) {
+    for (const Config& config : configs) threads.push_back(*config.device.threads);
+  }
   std::stop_source cancel;
   const std::stop_callback pass_on(stop, [&cancel] { cancel.request_stop(); });
   Executors executors(configs.size());
@@ -29,7 +33,8 @@ Executors start_executors(const std::vector<Config>& configs, const ServedModel&
                                                    .spec = model.spec,
                                                    .sampled_vocabulary = model.sampled_vocabulary(),
                                                    .program = "/proc/self/exe",
-                                                   .memory_share = memory_share},
+                                                   .memory_share = memory_share,
+                                                   .replicas = {threads, static_cast<int>(replica)}},
                                                   cancel.get_token());
     } catch (const std::exception&) {
       if (cancel.request_stop()) failure = std::current_exception();

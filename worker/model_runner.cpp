@@ -39,7 +39,7 @@ class ModelRunner final : public ModelRunnerBase {
   ModelRunner(const RunnerSetup& setup, Collectives& hosts)
       : setup_(setup),
         hosts_(hosts),
-        device_(open_device(setup.config, hosts.rank(), setup.threads)),
+        device_(open_device(setup.config, hosts.rank(), setup.threads, setup.cores)),
         sampler_(setup.config, setup.sampled_vocabulary),
         graphs_(*device_, setup.config) {
     log::info("computing on {} with {} thread{}", device_->numerics(), setup.threads,

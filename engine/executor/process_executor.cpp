@@ -119,7 +119,8 @@ class ProcessExecutor final : public Executor {
                             .folder = setup.folder,
                             .sampled_vocabulary = setup.sampled_vocabulary,
                             .threads = plan.threads[rank],
-                            .memory_budget = plan.memory_budget};
+                            .memory_budget = plan.memory_budget,
+                            .cores = plan.cores[rank]};
     std::array<int, kSharedRegions> regions{};
     regions[kQueueRegion] = queue_.descriptor();
     regions[kProgressRegion] = progress_.descriptor();
@@ -194,7 +195,9 @@ std::unique_ptr<Executor> start_process_executor(const ExecutorSetup& setup, con
   const Resources resources{
       .cores = setup.host.usable_cores(),
       .available_memory = setup.memory_share ? *setup.memory_share : setup.host.available_memory(),
-      .shared_memory = static_cast<int64_t>(exchange_bytes + EngineWorkerQueue::shared_bytes(ranks))};
+      .shared_memory = static_cast<int64_t>(exchange_bytes + EngineWorkerQueue::shared_bytes(ranks)),
+      .layout = setup.host.cores(),
+      .replicas = setup.replicas};
   const RankPlan plan = plan_ranks(setup.config, resources);
   if (on_gpus) {
     log::info("starting workers: ranks {}, on GPUs", ranks);

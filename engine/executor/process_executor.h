@@ -9,6 +9,7 @@
 #include "common/config.h"
 #include "common/host.h"
 #include "engine/executor.h"
+#include "engine/executor/rank_plan.h"
 #include "worker/model_spec.h"
 
 namespace baton {
@@ -21,6 +22,7 @@ struct ExecutorSetup {
   std::filesystem::path program;  // what a worker runs: `baton`, of the same build as this library
   Host host;
   std::optional<int64_t> memory_share;  // of the host's; unset: all that is available
+  Replicas replicas;
 };
 
 /// Starts a worker for each rank, and returns when all are ready for steps. It installs no signal handler,

@@ -5,8 +5,28 @@
 
 #include "common/errors.h"
 #include "common/hash.h"
+#include "common/placement.h"
 
 namespace baton {
+namespace {
+
+/// Appends each rank's share, which is at least 1.
+void deal_threads(int threads, int ranks, std::vector<int>& shares) {
+  for (int rank = 0; rank < ranks; ++rank)
+    shares.push_back(std::max(1, threads / ranks + (rank < threads % ranks ? 1 : 0)));
+}
+
+std::vector<std::vector<int>> own_cores(const std::vector<int>& own_threads, const Resources& resources) {
+  if (resources.replicas.threads.empty()) return place_ranks(resources.layout, own_threads);
+  const int ranks = static_cast<int>(own_threads.size());
+  std::vector<int> all_threads;
+  for (const int threads : resources.replicas.threads) deal_threads(threads, ranks, all_threads);
+  const std::vector<std::vector<int>> all = place_ranks(resources.layout, all_threads);
+  const auto first = all.begin() + int64_t{resources.replicas.own} * ranks;
+  return {first, first + ranks};
+}
+
+}  // namespace
 
 void check_rank_count(int ranks, const ModelSpec& spec) {
   if (ranks <= spec.heads) return;
@@ -36,9 +56,9 @@ RankPlan plan_ranks(const Config& config, const Resources& resources) {
            usable - fixed);
   }
   RankPlan plan{.memory_budget = (usable - fixed) / ranks};
-  const int threads = std::max(config.device.threads.value_or(resources.cores), ranks);
-  for (int rank = 0; rank < ranks; ++rank)
-    plan.threads.push_back(threads / ranks + (rank < threads % ranks ? 1 : 0));
+  deal_threads(config.device.threads.value_or(resources.cores), ranks, plan.threads);
+  plan.cores.resize(ranks);
+  if (config.device.pin_threads && !on_gpus) plan.cores = own_cores(plan.threads, resources);
   return plan;
 }
 

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "common/host.h"
 #include "engine/executor.h"
 #include "worker/model_runner_base.h"
 
@@ -14,15 +15,24 @@ namespace baton {
 constexpr int64_t kEngineReserve = int64_t{32} << 20;
 constexpr int64_t kWorkerReserve = int64_t{16} << 20;
 
+/// The data-parallel replicas that share a host.
+struct Replicas {
+  std::vector<int> threads;  // of each; empty: there is only one
+  int own = 0;
+};
+
 struct Resources {
   int cores = 1;
   int64_t available_memory = 0;
   int64_t shared_memory = 0;  // what the queue and the collectives will take of it
+  std::vector<Core> layout;   // Host::cores()
+  Replicas replicas;
 };
 
 struct RankPlan {
-  std::vector<int> threads;   // for each rank; at least 1
-  int64_t memory_budget = 0;  // the same for each
+  std::vector<int> threads;             // for each rank; at least 1
+  int64_t memory_budget = 0;            // the same for each
+  std::vector<std::vector<int>> cores;  // for each rank, from place_ranks
 };
 
 /// Throws InputError, naming the largest usable size, when there are more ranks than query heads.

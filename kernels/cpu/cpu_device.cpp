@@ -17,9 +17,9 @@ namespace {
 
 class CpuDevice final : public HostDevice {
  public:
-  CpuDevice(const Path& path, int threads)
+  CpuDevice(const Path& path, int threads, Seats seats)
       : path_(path),
-        pool_(threads),
+        pool_(threads, seats),
         dense_(*path.dense, pool_),
         attention_(*path.attention, pool_),
         samplers_(threads, Sampler(*path.rows)) {}
@@ -58,8 +58,8 @@ class CpuDevice final : public HostDevice {
 
 }  // namespace
 
-std::unique_ptr<Device> make_device(const Path& path, int threads) {
-  return std::make_unique<CpuDevice>(path, threads);
+std::unique_ptr<Device> make_device(const Path& path, int threads, Seats seats) {
+  return std::make_unique<CpuDevice>(path, threads, seats);
 }
 
 }  // namespace baton::cpu

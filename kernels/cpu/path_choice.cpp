@@ -70,7 +70,7 @@ std::vector<const Path*> available_paths() {
 }
 
 std::unique_ptr<Device> make_checked_device(std::span<const Path* const> paths, std::string_view first,
-                                            int threads) {
+                                            int threads, Seats seats) {
   std::vector<std::string_view> names;
   for (const Path* path : paths) names.push_back(path->name);
   const auto start = first.empty() ? names.begin() : std::ranges::find(names, first);
@@ -78,7 +78,7 @@ std::unique_ptr<Device> make_checked_device(std::span<const Path* const> paths, 
     reject("BATON_CPU_PATH is '{}'; this machine runs {}", first, fmt::join(names, ", "));
   for (const Path* path : paths.subspan(start - names.begin())) {
     const std::optional<std::string> fault = check_against_reference(*make_device(*path, 1));
-    if (!fault) return make_device(*path, threads);
+    if (!fault) return make_device(*path, threads, seats);
     log::warning("not using the {} kernels, which disagree with the reference: {}", path->name, *fault);
   }
   reject("no CPU kernels agree with the reference on this machine");

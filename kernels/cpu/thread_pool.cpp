@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/errors.h"
+#include "common/placement.h"
 #include "kernels/tensor.h"
 
 namespace baton::cpu {
@@ -22,14 +23,20 @@ void wait_while(Futex& word, uint32_t seen) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : shares_(threads) {
+ThreadPool::ThreadPool(int threads, std::span<const std::vector<int>> seats) : shares_(threads) {
   BATON_CHECK(threads >= 1);
   try {
-    for (int thread = 1; thread < threads; ++thread) threads_.emplace_back([this, thread] { serve(thread); });
+    for (int thread = 1; thread < threads; ++thread) {
+      threads_.emplace_back([this, thread, seat = seats.empty() ? std::vector<int>() : seats[thread]] {
+        if (!seat.empty()) keep_to(seat);
+        serve(thread);
+      });
+    }
   } catch (const std::system_error& error) {
     started_.add(1);
     reject("cannot start {} compute threads ({}); lower --threads", threads, error.what());
   }
+  if (!seats.empty()) keep_to(seats[0]);
 }
 
 ThreadPool::~ThreadPool() {

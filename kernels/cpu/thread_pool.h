@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -12,7 +13,8 @@ namespace baton::cpu {
 /// The calling thread is one of them. Between jobs the others spin briefly, then sleep.
 class ThreadPool {
  public:
-  explicit ThreadPool(int threads);
+  /// `seats` holds the CPUs that each thread keeps to, the caller first, or nothing.
+  explicit ThreadPool(int threads, std::span<const std::vector<int>> seats = {});
   ~ThreadPool();
 
   int size() const { return static_cast<int>(shares_.size()); }

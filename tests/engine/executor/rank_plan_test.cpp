@@ -26,6 +26,14 @@ TEST(RankPlan, ThreadsAreDealtOutAndEveryRankHasOne) {
   EXPECT_THAT(plan(3, 2, eight_cores).threads, ElementsAre(1, 1, 1));
 }
 
+TEST(RankPlan, EachReplicasRanksGetCoresOfTheirOwn) {
+  Resources resources{.available_memory = 1000 * kMiB, .replicas = {.threads = {4, 3}, .own = 1}};
+  for (int cpu = 0; cpu < 7; ++cpu) resources.layout.push_back({.cpus = {cpu}});
+  EXPECT_THAT(plan(2, 3, resources).cores, ElementsAre(ElementsAre(4, 5), ElementsAre(6)));
+  EXPECT_THAT(plan_ranks({.device = {.threads = 3, .pin_threads = false}}, resources).cores,
+              ElementsAre(testing::IsEmpty()));
+}
+
 TEST(RankPlan, RanksShareWhatSharedMemoryAndTheProcessesLeave) {
   const RankPlan two = plan(2, {}, {.available_memory = 1000 * kMiB, .shared_memory = 36 * kMiB});
   EXPECT_EQ(2 * (two.memory_budget + kWorkerReserve) + kEngineReserve + 36 * kMiB, 500 * kMiB);
