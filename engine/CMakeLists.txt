@@ -1,8 +1,8 @@
-foreach(part text/jinja text/tokenizer text scheduler metrics transfer executor http)
+foreach(part text/jinja text/tokenizer text scheduler metrics recovery transfer executor http)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})
   endif()
 endforeach()
 
 baton_library(baton_engine SOURCES engine.cpp inbox.cpp open_requests.cpp reply.cpp request_check.cpp
-              PUBLIC baton_metrics baton_scheduler baton_text PRIVATE baton_splitwise Threads::Threads)
+              PUBLIC baton_metrics baton_scheduler baton_text PRIVATE baton_recovery baton_splitwise Threads::Threads)

@@ -7,6 +7,7 @@
 
 #include "common/log.h"
 #include "engine/inbox.h"
+#include "engine/recovery/recovery.h"
 #include "engine/request_check.h"
 #include "engine/transfer/peer_service.h"
 
@@ -15,6 +16,8 @@ namespace {
 
 /// How often an idle engine asks after its workers.
 constexpr std::chrono::milliseconds kIdleCheck{250};
+/// A replacement that is done in this time costs a client less than a move to another instance would.
+constexpr std::chrono::seconds kBriefOutage{5};
 
 SchedulerLimits scheduler_limits(const Config& config, const WorkerInfo& workers) {
   return {.pool = {.blocks = workers.blocks, .block_size = config.cache.block_size},
@@ -40,6 +43,7 @@ class Engine::Loop {
        std::function<void(const WorkerFailure&)> on_failure)
       : model(std::move(served)),
         executor(std::move(workers)),
+        numerics_id(executor->info().numerics_id),
         scheduling(scheduler_limits(config, executor->info())),
         limits{.max_model_len = scheduling.pool.longest_sequence(model->max_model_len),
                .vocabulary = model->spec.vocab_size,
@@ -50,10 +54,13 @@ class Engine::Loop {
         stall_timeout_(config.parallel.stall_timeout_seconds),
         scheduler_(scheduling),
         requests_(scheduler_, metrics),
+        recovery_(scheduler_, stall_timeout_, Clock::now()),
         peers_(open_peer_service({config, *model, limits, *executor, scheduler_, metrics}, [this] {
           inbox.wake();
           executor->wake();
-        })) {}
+        })) {
+    executor->on_failure([this] { inbox.wake(); });
+  }
 
   void start() {
     thread_ = std::thread([this] { run(); });
@@ -61,16 +68,21 @@ class Engine::Loop {
 
   void stop() {
     inbox.close();
+    stopping_.request_stop();
     thread_.join();
+    executor->on_failure({});  // the inbox goes before the executor
   }
 
-  bool healthy() { return !failed_ && !executor->failure() && !stuck(); }
+  bool running() { return !failed_ && (executor->replaceable() || !executor->failure()) && !stuck(); }
+  bool healthy() { return running() && Clock::now() < brief_until_.load(); }
 
   const PeerService& peers() const { return *peers_; }
+  const Recovery& recovery() const { return recovery_; }
 
   const std::shared_ptr<const ServedModel> model;
   const std::unique_ptr<Executor> executor;
-  const SchedulerLimits scheduling;
+  const std::string numerics_id;
+  const SchedulerLimits scheduling;  // at the start
   const RequestLimits limits;
   EngineMetrics metrics;
   Inbox inbox{kMaxOpenChoices};
@@ -89,7 +101,12 @@ class Engine::Loop {
   }
 
   void run() {
-    const std::optional<WorkerFailure> failure = serve();
+    std::optional<WorkerFailure> failure = serve();
+    while (failure && executor->replaceable()) {
+      failure = replace_workers(*failure);
+      if (failure || stopping_.stop_requested()) break;
+      failure = serve();
+    }
     failed_ = failure.has_value();
     peers_->close();
     if (failure) {
@@ -105,8 +122,11 @@ class Engine::Loop {
   /// text and the step after the next is planned, the workers run the step between.
   std::optional<WorkerFailure> serve() {
     int in_flight = 0;
-    for (bool idle = true; read_inbox(idle ? idle_patience() : std::chrono::milliseconds(0));) {
+    for (bool idle = false; read_inbox(idle ? idle_patience() : std::chrono::milliseconds(0));) {
+      // Before planning, lest new requests be suspected of what happened before they came.
+      if (auto failure = in_flight == 0 ? executor->failure() : std::nullopt) return failure;
       requests_.advance(peers_->poll(Clock::now()), Clock::now());
+      recovery_.poll(Clock::now());
       for (; in_flight < Executor::kMaxStepsInFlight; ++in_flight) {
         const std::optional<StepRequest> step = requests_.plan(Clock::now());
         if (!step) break;
@@ -115,11 +135,7 @@ class Engine::Loop {
       }
       deliver();
       idle = in_flight == 0;
-      if (idle) {
-        if (auto failure = executor->failure()) return failure;
-        continue;
-      }
-      if (!waiting([&] { return executor->await_output(peers_->deadline()); })) continue;
+      if (idle || !waiting([&] { return executor->await_output(deadline()); })) continue;
       auto result = waiting([&] { return executor->collect(); });
       if (auto* failure = std::get_if<WorkerFailure>(&result)) return *failure;
       --in_flight;
@@ -128,17 +144,42 @@ class Engine::Loop {
     return std::nullopt;
   }
 
+  /// Returns when new workers are ready or the engine is stopping, or with the reason to give up. Requests
+  /// that arrive meanwhile wait in the inbox.
+  std::optional<WorkerFailure> replace_workers(const WorkerFailure& first) {
+    brief_until_ = Clock::now() + kBriefOutage;
+    for (std::optional<WorkerFailure> failure = first; failure;) {
+      const Recovery::Verdict verdict = recovery_.on_loss(*failure, Clock::now());
+      if (verdict.fatal) return verdict.fatal;
+      peers_->on_workers_lost(Clock::now());
+      if (verdict.culprit) {
+        log::warning("failing a request that keeps killing the workers when it runs alone");
+        requests_.fail(*verdict.culprit, "the request keeps killing the workers, last: " + failure->message);
+      }
+      deliver();
+      failure = waiting([&] { return executor->replace(verdict.pause, stopping_.get_token()); });
+      if (stopping_.stop_requested()) return std::nullopt;
+    }
+    brief_until_ = Deadline::max();
+    recovery_.on_replaced(executor->info(), Clock::now());
+    peers_->on_workers_replaced(executor->info().pool);
+    metrics.record_pool(scheduler_.limits());
+    return std::nullopt;
+  }
+
   void commit(ModelRunnerOutput output) {
     const uint64_t step = output.step;
     std::vector<Progress> progress = scheduler_.commit(std::move(output));
+    recovery_.on_commit(progress);
     peers_->on_commit(step, progress, Clock::now());
     requests_.advance(std::move(progress), Clock::now());
   }
 
+  Deadline deadline() const { return std::min(peers_->deadline(), recovery_.deadline()); }
+
   std::chrono::milliseconds idle_patience() const {
     const Clock::time_point now = Clock::now();
-    return std::chrono::ceil<std::chrono::milliseconds>(
-        std::clamp(peers_->deadline(), now, now + kIdleCheck) - now);
+    return std::chrono::ceil<std::chrono::milliseconds>(std::clamp(deadline(), now, now + kIdleCheck) - now);
   }
 
   /// Returns false once the inbox is closed.
@@ -179,9 +220,12 @@ class Engine::Loop {
   const std::chrono::duration<double> stall_timeout_;
   Scheduler scheduler_;
   OpenRequests requests_;
+  Recovery recovery_;
   const std::unique_ptr<PeerService> peers_;
   std::atomic<bool> failed_{false};
   std::atomic<Clock::time_point> busy_since_{kWaiting}, doubted_since_{};
+  std::atomic<Deadline> brief_until_{Deadline::max()};  // while the workers are being replaced
+  std::stop_source stopping_;
   std::thread thread_;
 };
 
@@ -199,7 +243,7 @@ Engine::~Engine() { loop_->stop(); }
 
 const ServedModel& Engine::model() const { return *loop_->model; }
 
-const std::string& Engine::numerics_id() const { return loop_->executor->info().numerics_id; }
+const std::string& Engine::numerics_id() const { return loop_->numerics_id; }
 
 int Engine::max_model_len() const { return loop_->limits.max_model_len; }
 
@@ -227,8 +271,12 @@ std::optional<RequestHandle> Engine::submit(Request request, UpdateCallback on_u
 
 void Engine::abort(RequestHandle handle) { loop_->inbox.abort(handle); }
 
+bool Engine::running() const { return loop_->running(); }
+
 bool Engine::healthy() const { return loop_->healthy(); }
 
-std::string Engine::metrics() const { return loop_->metrics.render() + loop_->peers().metrics(); }
+std::string Engine::metrics() const {
+  return loop_->metrics.render() + loop_->recovery().metrics() + loop_->peers().metrics();
+}
 
 }  // namespace baton

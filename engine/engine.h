@@ -26,8 +26,9 @@ class Engine {
   /// The queue's bound: the choices of all open requests together.
   static constexpr int kMaxOpenChoices = 16384;
 
-  /// `on_failure` is called once, from the engine's thread, if a worker fails, also while the engine is
-  /// idle. Every open request has had its error by then, and later ones get the same.
+  /// `on_failure` is called once, from the engine's thread, if workers are lost for good, also while the
+  /// engine is idle: the executor cannot replace them, or they keep dying. Every open request has had its
+  /// error by then, and later ones get the same.
   Engine(const Config& config, std::shared_ptr<const ServedModel> model, std::unique_ptr<Executor> executor,
          std::function<void(const WorkerFailure&)> on_failure = {});
   /// Ends open requests with an error, then the workers.
@@ -53,7 +54,9 @@ class Engine {
   /// Ends the request's open choices with kAbort. Does nothing once it has ended.
   void abort(RequestHandle handle);
 
-  /// False once a worker has failed, or while work is waiting and the loop is stuck.
+  /// False once the workers are lost for good, or while work is waiting and the loop is stuck.
+  bool running() const;
+  /// False then too, and while a replacement of the workers has taken more than a few seconds.
   bool healthy() const;
   /// Prometheus text.
   std::string metrics() const;

@@ -54,6 +54,14 @@ void OpenRequests::abort(RequestHandle handle) {
   touch(found->second);
 }
 
+void OpenRequests::fail(SequenceId id, const std::string& error) {
+  const auto owner = owners_.find(id);
+  if (owner == owners_.end()) return;
+  Open& request = *owner->second.request;
+  request.reply.fail(error);
+  touch(request);
+}
+
 void OpenRequests::fail_all(const std::string& error) {
   for (auto& [handle, request] : requests_) {
     if (request.reply.ended()) continue;

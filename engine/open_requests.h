@@ -39,6 +39,8 @@ class OpenRequests {
 
   void add(Submission submission);
   void abort(RequestHandle handle);
+  /// Fails the request that has this sequence, if any has.
+  void fail(SequenceId id, const std::string& error);
   void fail_all(const std::string& error);
 
   std::optional<StepRequest> plan(Clock::time_point now);

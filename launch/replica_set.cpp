@@ -6,12 +6,20 @@
 #include "common/cluster_key.h"
 #include "common/log.h"
 #include "engine/executor/process_executor.h"
+#include "engine/recovery/replaceable_executor.h"
 #include "launch/replica_plan.h"
 
 namespace baton {
 namespace {
 
 using Executors = std::vector<std::unique_ptr<Executor>>;
+
+StartWorkers starter_of(ExecutorSetup setup) {
+  return [setup = std::move(setup)](const Config& config, const std::stop_token& stop) mutable {
+    setup.config = config;
+    return start_process_executor(setup, stop);
+  };
+}
 
 /// The first start that fails cancels the others, and is the one that is thrown.
 Executors start_executors(const std::vector<Config>& configs, const ServedModel& model,
@@ -28,14 +36,14 @@ Executors start_executors(const std::vector<Config>& configs, const ServedModel&
   const auto start_one = [&](size_t replica) {
     try {
       // Not the program's path: an upgrade may have put another build there by now.
-      executors[replica] = start_process_executor({.config = configs[replica],
-                                                   .folder = model.folder,
-                                                   .spec = model.spec,
-                                                   .sampled_vocabulary = model.sampled_vocabulary(),
-                                                   .program = "/proc/self/exe",
-                                                   .memory_share = memory_share,
-                                                   .replicas = {threads, static_cast<int>(replica)}},
-                                                  cancel.get_token());
+      const ExecutorSetup setup{.config = configs[replica],
+                                .folder = model.folder,
+                                .spec = model.spec,
+                                .sampled_vocabulary = model.sampled_vocabulary(),
+                                .program = "/proc/self/exe",
+                                .memory_share = memory_share,
+                                .replicas = {threads, static_cast<int>(replica)}};
+      executors[replica] = start_replaceable_executor(setup.config, starter_of(setup), cancel.get_token());
     } catch (const std::exception&) {
       if (cancel.request_stop()) failure = std::current_exception();
     }

@@ -36,7 +36,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
         unfinished_(request_count_) {}
 
   void start(std::vector<Request> requests) {
-    if (!services_.engine.healthy()) throw http::Error(503, "the engine is not running");
+    if (!services_.engine.running()) throw http::Error(503, "the engine is not running");
     try {
       for (size_t i = 0; i < requests.size(); ++i) submit(i, std::move(requests[i]));
     } catch (...) {

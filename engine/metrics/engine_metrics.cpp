@@ -20,8 +20,9 @@ double seconds(Clock::duration duration) { return std::chrono::duration<double>(
 
 }  // namespace
 
-EngineMetrics::EngineMetrics(const std::string& model_name, const SchedulerLimits& limits, int max_model_len)
-    : blocks_(limits.pool.blocks) {
+EngineMetrics::EngineMetrics(const std::string& model_name, const SchedulerLimits& limits,
+                             int max_model_len) {
+  record_pool(limits);
   const metrics::Labels labels{{"engine", "0"}, {"model_name", model_name}};
   const auto gauge = [&](const std::string& name, std::string_view help) {
     return &registry_.gauge("vllm:" + name, help, labels);
@@ -36,11 +37,6 @@ EngineMetrics::EngineMetrics(const std::string& model_name, const SchedulerLimit
   running_ = gauge("num_requests_running", "Choices that have a seat in the batch.");
   waiting_ = gauge("num_requests_waiting", "Choices that wait for a seat, new or preempted.");
   cache_usage_ = gauge("kv_cache_usage_perc", "The share of KV blocks that requests hold, from 0 to 1.");
-  const metrics::Labels pool{{"block_size", std::to_string(limits.pool.block_size)},
-                             {"enable_prefix_caching", limits.prefix_caching ? "True" : "False"},
-                             {"engine", "0"},
-                             {"num_gpu_blocks", std::to_string(blocks_)}};
-  registry_.gauge("vllm:cache_config_info", "The KV pool's shape, in the labels.", pool).set(1);
 
   prompt_tokens_ = counter("prompt_tokens_total", "Prompt tokens, cached or computed.");
   generation_tokens_ = counter("generation_tokens_total", "Generated tokens.");
@@ -81,6 +77,23 @@ EngineMetrics::EngineMetrics(const std::string& model_name, const SchedulerLimit
   choices_ = histogram("request_params_n", "A request's n.", one_two_five(20));
   step_rows_ = histogram("iteration_tokens_total", "Rows in a step.",
                          {1, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384});
+}
+
+std::string EngineMetrics::render() const {
+  const std::lock_guard lock(pool_mutex_);
+  return registry_.render() + pool_info_;
+}
+
+void EngineMetrics::record_pool(const SchedulerLimits& limits) {
+  blocks_ = limits.pool.blocks;
+  const metrics::Labels pool{{"block_size", std::to_string(limits.pool.block_size)},
+                             {"enable_prefix_caching", limits.prefix_caching ? "True" : "False"},
+                             {"engine", "0"},
+                             {"num_gpu_blocks", std::to_string(blocks_)}};
+  metrics::Registry info;
+  info.gauge("vllm:cache_config_info", "The KV pool's shape, in the labels.", pool).set(1);
+  const std::lock_guard lock(pool_mutex_);
+  pool_info_ = info.render();
 }
 
 void EngineMetrics::record_state(const SchedulerStats& stats) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <mutex>
 #include <optional>
 #include <string>
 
@@ -25,6 +26,8 @@ class EngineMetrics {
  public:
   EngineMetrics(const std::string& model_name, const SchedulerLimits& limits, int max_model_len);
 
+  /// When new workers have brought their pool.
+  void record_pool(const SchedulerLimits& limits);
   void record_state(const SchedulerStats& stats);
   void record_step(const StepRequest& step);
   /// Once for each request, when its prompt has been computed.
@@ -35,11 +38,13 @@ class EngineMetrics {
   /// Once for each request, when its last choice has finished.
   void record_request(int choices, int longest_output, Lengths lengths);
 
-  std::string render() const { return registry_.render(); }
+  std::string render() const;
 
  private:
   metrics::Registry registry_;
-  int blocks_;
+  int blocks_ = 0;
+  mutable std::mutex pool_mutex_;
+  std::string pool_info_;  // as text, since its labels change
   metrics::Value *running_, *waiting_, *cache_usage_, *preemptions_, *prefix_queries_, *prefix_hits_;
   metrics::Value *prompt_tokens_, *generation_tokens_, *swapped_out_, *swapped_in_;
   std::array<metrics::Value*, 3> finished_{};  // by FinishReason

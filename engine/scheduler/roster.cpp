@@ -81,14 +81,25 @@ void Roster::unseat(Sequence& sequence) {
   if (std::exchange(sequence.on_workers, false)) next_step_.released.push_back(sequence.id);
 }
 
+void Roster::preempt(Sequence& sequence) {
+  if (sequence.on_workers || sequence.lease) ++counters_.preemptions;
+  unseat(sequence);
+  waiting_.emplace(sequence.urgency(), &sequence);
+}
+
 const Sequence& Roster::preempt_last() {
   const auto last = std::find_if(running_.rbegin(), running_.rend(), std::mem_fn(&Sequence::preemptible));
   BATON_CHECK(last != running_.rend());
   Sequence& sequence = **last;
-  if (sequence.on_workers || sequence.lease) ++counters_.preemptions;
-  unseat(sequence);
-  waiting_.emplace(sequence.urgency(), &sequence);
+  preempt(sequence);
   return sequence;
+}
+
+void Roster::restrict_to(Restriction restriction) {
+  restriction_ = std::move(restriction);
+  for (size_t i = running_.size(); i-- > 0;) {
+    if (!restriction_.allows(*running_[i]) && running_[i]->preemptible()) preempt(*running_[i]);
+  }
 }
 
 // The choice that must take over the prompt's KV, lest it be computed again: `sequence` is the last to hold
@@ -131,6 +142,14 @@ void Roster::reset() {
   }
   next_step_.copies.clear();
   cache_.clear_prefix_cache();
+}
+
+void Roster::adopt_pool(int blocks, int swap_blocks, uint64_t epoch) {
+  BATON_CHECK(running_.empty());
+  limits_.pool.blocks = blocks;
+  limits_.swap_blocks = swap_blocks;
+  limits_.epoch = epoch;
+  cache_ = CacheManager(limits_.pool, limits_.prefix_caching, swap_blocks);
 }
 
 std::string Roster::audit() const {

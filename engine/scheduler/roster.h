@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -47,6 +48,17 @@ struct TransferNews {
   std::vector<LeaseId> dropped;  // exports that a reset ended
 };
 
+/// Which jobs may have seats. A job goes by the id of its first sequence.
+struct Restriction {
+  std::optional<SequenceId> only;
+  std::set<SequenceId> barred;
+
+  bool allows(const Sequence& sequence) const {
+    const SequenceId job = sequence.family->first;
+    return only.value_or(job) == job && !barred.contains(job);
+  }
+};
+
 class Roster {
  public:
   explicit Roster(const SchedulerLimits& limits);
@@ -63,6 +75,8 @@ class Roster {
   std::span<Sequence* const> running(const Family& family) const;
   /// Null once the sequence has been removed.
   Sequence* find(SequenceId id);
+  bool contains(SequenceId id) const { return sequences_.contains(id); }
+  const Restriction& restriction() const { return restriction_; }
 
   /// Adds a waiting sequence.
   void add(Sequence sequence);
@@ -77,6 +91,10 @@ class Roster {
   void remove(Sequence& sequence);
   /// Preempts or drops everything, forgets the runs in flight and empties the prefix cache.
   void reset();
+  /// Requires that nothing runs.
+  void adopt_pool(int blocks, int swap_blocks, uint64_t epoch);
+  /// Preempts those that it does not allow, as far as they are preemptible.
+  void restrict_to(Restriction restriction);
 
   /// The releases, copies and ends of leases that the workers have yet to be told of.
   StepRequest& next_step() { return next_step_; }
@@ -89,6 +107,7 @@ class Roster {
 
  private:
   void unseat(Sequence& sequence);
+  void preempt(Sequence& sequence);
   Sequence* heir_of(const Sequence& sequence) const;
 
   SchedulerLimits limits_;
@@ -99,6 +118,7 @@ class Roster {
   std::map<Urgency, Sequence*> waiting_;
   StepRequest next_step_;
   TransferNews news_;
+  Restriction restriction_;
   uint64_t leases_ = 0;
 };
 

@@ -54,7 +54,8 @@ std::optional<StepRequest> Scheduler::plan() {
   std::vector<RunInFlight>& runs = in_flight_.emplace_back();
   runs.reserve(step.runs.size());
   for (const Run& run : step.runs) {
-    runs.push_back({run.id, run.start, run.sample, static_cast<int>(run.drafts.size())});
+    runs.push_back({roster_.find(run.id)->family->first, run.id, run.start, run.start + run.count, run.sample,
+                    static_cast<int>(run.drafts.size())});
   }
   return std::exchange(step, {});
 }
@@ -84,6 +85,7 @@ Progress Scheduler::apply(Sequence& sequence, const RunInFlight& run, RunOutput 
           .tokens = std::move(output.tokens),
           .prompt = std::move(output.prompt),
           .cached_tokens = sequence.family->cached_tokens.value_or(0),
+          .computed = run.end,
           .complete = sequence.complete(),
           .stuck = output.stuck};
 }
@@ -145,6 +147,14 @@ void Scheduler::reset(Workers workers) {
   in_flight_.clear();
   roster_.reset();
   if (workers == Workers::kReplaced) roster_.next_step() = {};
+}
+
+std::vector<Reach> Scheduler::in_flight() const {
+  std::vector<Reach> runs;
+  for (const std::vector<RunInFlight>& step : in_flight_) {
+    for (const RunInFlight& run : step) runs.push_back({run.job, run.id, run.end});
+  }
+  return runs;
 }
 
 SchedulerStats Scheduler::stats() const {

@@ -16,9 +16,17 @@ struct Progress {
   std::vector<ScoredToken> tokens;
   std::vector<ScoredToken> prompt;  // the next prompt logprobs; each comes once, whatever was computed again
   int cached_tokens = 0;            // of its request's prompt
+  int computed = 0;                 // the positions that its run has reached
   /// After either of these the sequence is gone.
   bool complete = false;  // it has max_output tokens, and every prompt logprob
   bool stuck = false;     // see RunOutput::stuck
+};
+
+/// A run that has been planned and not committed. Its sequence may be gone.
+struct Reach {
+  SequenceId job{};  // the id of the job's first sequence
+  SequenceId id{};
+  int end = 0;  // as Progress::computed will be
 };
 
 struct SchedulerStats {
@@ -43,7 +51,7 @@ class Scheduler {
 
   /// The next step, if there is anything to run. Releases wait for a run to go with, or until no step is in
   /// flight; transfer orders do not wait. While there are sequences and no step is in flight, there is always
-  /// a run, unless some sequence waits for a transfer.
+  /// a run, unless some sequence waits for a transfer, or is held back by a restriction.
   std::optional<StepRequest> plan();
   /// Takes the output of the oldest step in flight. The output of a step that reset dropped gives nothing.
   std::vector<Progress> commit(ModelRunnerOutput output);
@@ -64,15 +72,25 @@ class Scheduler {
   /// but for the exports that have begun, which it ends.
   /// Workers that are the same get the releases; new ones know of no sequence, and get none.
   void reset(Workers workers);
+  /// After a reset, takes up the pool of new workers. Requires that every sequence fits in it.
+  void adopt_pool(int blocks, int swap_blocks, uint64_t epoch) {
+    roster_.adopt_pool(blocks, swap_blocks, epoch);
+  }
+  /// From now on the other jobs wait, but for the exports that have begun.
+  void restrict_to(Restriction restriction) { roster_.restrict_to(std::move(restriction)); }
 
+  /// Oldest first.
+  std::vector<Reach> in_flight() const;
+  bool contains(SequenceId id) const { return roster_.contains(id); }
+  const SchedulerLimits& limits() const { return roster_.limits(); }
   SchedulerStats stats() const;
   /// Returns the first fault in the pool's books, or an empty string.
   std::string audit() const { return roster_.audit(); }
 
  private:
   struct RunInFlight {
-    SequenceId id{};
-    int start = 0;
+    SequenceId job{}, id{};
+    int start = 0, end = 0;
     bool sample = false;
     int drafts = 0;
   };

@@ -39,6 +39,7 @@ class Exporter {
   void tick(Clock::time_point now);
   Deadline deadline() const;
 
+  std::vector<PeerId> peers() const { return peers_of(links_); }
   size_t open_exports() const { return exports_.size(); }
 
  private:

@@ -28,6 +28,9 @@ void Importer::begin(Import import, Clock::time_point now) {
                                     .granted = now,
                                     .expires = now + context_.settings.timeout()};
   if (!peer) return fall_back(lease, Fallback::kUnreachable, "too many prefill instances are in use at once");
+  // The connection is made all the same, so that an answer can end the cool-down.
+  std::erase_if(cooling_, [now](const auto& entry) { return entry.second <= now; });
+  if (cooling_.contains(address)) return fall_back(lease, Fallback::kTimeout, "it has been silent of late");
   if (Link& link = links_.at(*peer); link.pairing) order(lease, link, now);
 }
 
@@ -80,6 +83,8 @@ void Importer::on_opened(PeerId peer) { context_.send(peer, context_.settings.se
 
 void Importer::on_message(PeerId peer, std::string_view bytes, Clock::time_point now) {
   Link& link = links_.at(peer);
+  link.heard = now;
+  cooling_.erase(link.address);
   if (!link.pairing) {
     link.pairing = pair_with(bytes, context_.settings.self, Side::kDecode, name_of(link.address));
     link.due = Deadline::max();
@@ -130,7 +135,8 @@ void Importer::check(const peer::Done& done, const Lease& lease) const {
   }
 }
 
-void Importer::on_closed(PeerId peer, Fallback reason, const std::string& cause) {
+void Importer::on_closed(PeerId peer, Fallback reason, const std::string& cause, Clock::time_point now) {
+  for (const uint64_t number : awaited_from(peer)) note_silence(leases_.at(number), now);
   links_.erase(peer);
   for (const uint64_t number : awaited_from(peer)) fall_back(leases_.at(number), reason, cause);
 }
@@ -166,12 +172,13 @@ void Importer::tick(Clock::time_point now) {
     } else {
       const std::string cause = "it did not answer the handshake in time";
       context_.channel.close(peer, cause);
-      on_closed(PeerId{peer}, Fallback::kTimeout, cause);
+      on_closed(PeerId{peer}, Fallback::kTimeout, cause, now);
     }
   }
   for (auto next = leases_.begin(); next != leases_.end();) {
     Lease& lease = (next++)->second;
     if (lease.expires > now) continue;
+    if (!lease.done) note_silence(lease, now);
     fall_back(lease, Fallback::kTimeout,
               lease.done ? "a rank here did not report in time" : "there was no word of it in time");
   }
@@ -207,6 +214,14 @@ Importer::Lease* Importer::awaited(PeerId peer, uint64_t number) {
   const auto found = leases_.find(number);
   return found != leases_.end() && found->second.peer == peer && !found->second.done ? &found->second
                                                                                      : nullptr;
+}
+
+// A live instance answers several renewals in that time. The channel may give up before a whole timeout.
+void Importer::note_silence(const Lease& lease, Clock::time_point now) {
+  const Link& link = links_.at(lease.peer);
+  const Clock::duration timeout = context_.settings.timeout();
+  if (now - std::max(link.heard, lease.granted) < timeout / 2) return;
+  cooling_[link.address] = now + kTimeoutsToCool * timeout;
 }
 
 void Importer::cancel(const Lease& lease, std::optional<Fallback> reason) {

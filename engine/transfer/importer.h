@@ -2,6 +2,7 @@
 //
 // A lease holds once every rank here has reported it and the prefill engine has said Done. Anything else ends
 // in a fallback: a refusal, a rank's error, the connection's end, or a timeout without a word about it.
+// A prefill instance that has fallen silent is not waited for again until it speaks, or for a while.
 #pragma once
 
 #include <map>
@@ -17,6 +18,9 @@ namespace baton {
 
 class Importer {
  public:
+  /// How many timeouts that while is.
+  static constexpr int kTimeoutsToCool = 6;
+
   explicit Importer(const TransferContext& context) : context_(context) {}
 
   void begin(Import import, Clock::time_point now);
@@ -28,7 +32,7 @@ class Importer {
   void on_opened(PeerId peer);
   /// Throws InputError for a malformed message, which then has changed nothing.
   void on_message(PeerId peer, std::string_view bytes, Clock::time_point now);
-  void on_closed(PeerId peer, peer::Fallback reason, const std::string& cause);
+  void on_closed(PeerId peer, peer::Fallback reason, const std::string& cause, Clock::time_point now);
 
   void on_report(const TransferReport& report, Clock::time_point now);
   /// Renews leases and gives up on the silent. It has nothing to do before `deadline`.
@@ -37,6 +41,7 @@ class Importer {
 
   /// For the sequences whose prompts have come since the last call.
   std::vector<Progress> take_arrivals() { return std::exchange(arrivals_, {}); }
+  std::vector<PeerId> peers() const { return peers_of(links_); }
   size_t open_leases() const { return leases_.size(); }
 
  private:
@@ -44,6 +49,7 @@ class Importer {
     PeerAddress address;
     std::optional<Pairing> pairing;
     Deadline due;  // of the handshake, and then of the next renewal; the maximum if there is none to make
+    Clock::time_point heard;  // its last message
   };
   struct Lease {
     Import import;
@@ -65,6 +71,8 @@ class Importer {
   Clock::duration renewal_interval(const Link& link) const;
   void check(const peer::Done& done, const Lease& lease) const;
   void complete_if_whole(Lease& lease, Clock::time_point now);
+  /// Starts the cool-down, if the lease has waited long with no word on its connection.
+  void note_silence(const Lease& lease, Clock::time_point now);
   void cancel(const Lease& lease, std::optional<peer::Fallback> reason);
   void fall_back(Lease& lease, peer::Fallback reason, const std::string& cause);
 
@@ -72,6 +80,7 @@ class Importer {
   std::map<PeerId, Link> links_;
   std::map<uint64_t, Lease> leases_;  // by number
   std::vector<Progress> arrivals_;
+  std::map<PeerAddress, Deadline> cooling_;  // until when
 };
 
 }  // namespace baton

@@ -135,6 +135,9 @@ class SplitwiseService final : public PeerService {
     splitwise_.on_commit(step, progress, now);
   }
 
+  void on_workers_lost(Clock::time_point now) override { splitwise_.on_workers_lost(now); }
+  void on_workers_replaced(const PoolDescription& pool) override { splitwise_.on_workers_replaced(pool); }
+
   void close() override {
     mailbox_->close();
     channel_.reset();

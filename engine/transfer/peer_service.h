@@ -33,7 +33,11 @@ class PeerService {
   virtual void on_step(const StepRequest& /*step*/, Clock::time_point /*now*/) {}
   virtual void on_commit(uint64_t /*step*/, std::span<Progress> /*progress*/, Clock::time_point /*now*/) {}
 
-  /// Ends every connection, so that no peer waits for this engine. Those four may not be called afterwards.
+  /// Nothing else may be called between these two, but for `close` and the first again.
+  virtual void on_workers_lost(Clock::time_point /*now*/) {}
+  virtual void on_workers_replaced(const PoolDescription& /*pool*/) {}
+
+  /// Ends every connection, so that no peer waits for this engine. Those six may not be called afterwards.
   virtual void close() {}
 };
 

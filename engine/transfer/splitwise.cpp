@@ -23,7 +23,8 @@ void Splitwise::on_event(PeerEvent event, Clock::time_point now) {
     case PeerEvent::Kind::kOpened:
       return outgoing ? importer_.on_opened(event.peer)
                       : exporter_.on_opened(event.peer, std::move(event.text), now);
-    case PeerEvent::Kind::kClosed: return on_closed(event.peer, peer::Fallback::kUnreachable, event.text);
+    case PeerEvent::Kind::kClosed:
+      return on_closed(event.peer, peer::Fallback::kUnreachable, event.text, now);
     case PeerEvent::Kind::kMessage: break;
   }
   try {
@@ -32,12 +33,14 @@ void Splitwise::on_event(PeerEvent event, Clock::time_point now) {
   } catch (const InputError& error) {
     log::warning("closing the connection to a peer: {}", error.what());
     context_.channel.close(event.peer, error.what());
-    on_closed(event.peer, peer::Fallback::kMalformed, error.what());
+    on_closed(event.peer, peer::Fallback::kMalformed, error.what(), now);
   }
 }
 
-void Splitwise::on_closed(PeerId peer, peer::Fallback reason, const std::string& cause) {
-  importer_.owns(peer) ? importer_.on_closed(peer, reason, cause) : exporter_.on_closed(peer, reason, cause);
+void Splitwise::on_closed(PeerId peer, peer::Fallback reason, const std::string& cause,
+                          Clock::time_point now) {
+  importer_.owns(peer) ? importer_.on_closed(peer, reason, cause, now)
+                       : exporter_.on_closed(peer, reason, cause);
 }
 
 void Splitwise::on_report(const TransferReport& report, Clock::time_point now) {
@@ -54,6 +57,17 @@ void Splitwise::on_step(const StepRequest& step, Clock::time_point now) {
 void Splitwise::on_commit(uint64_t step, std::span<Progress> progress, Clock::time_point now) {
   read_news(now);
   exporter_.on_commit(step, progress, now);
+}
+
+void Splitwise::on_workers_lost(Clock::time_point now) {
+  read_news(now);
+  const std::string cause = "its workers are being replaced";
+  for (const std::vector<PeerId>& peers : {importer_.peers(), exporter_.peers()}) {
+    for (const PeerId peer : peers) {
+      context_.channel.close(peer, cause);
+      on_closed(peer, peer::Fallback::kUnreachable, cause, now);
+    }
+  }
 }
 
 std::vector<Progress> Splitwise::poll(Clock::time_point now) {

@@ -20,6 +20,12 @@ class Splitwise {
   void on_step(const StepRequest& step, Clock::time_point now);
   void on_commit(uint64_t step, std::span<Progress> progress, Clock::time_point now);
 
+  /// After the scheduler's reset. Ends every connection, since its handshake told of the old pool. Peers then
+  /// compute what they had ordered here, and imports here are ordered again.
+  void on_workers_lost(Clock::time_point now);
+  /// Later handshakes tell of this pool. Events that have come meanwhile must be given only after it.
+  void on_workers_replaced(const PoolDescription& pool) { context_.settings.self.pool = pool; }
+
   /// Does what is due, and returns the progress of the sequences whose prompts have come. Call it after
   /// events and aborts, before planning, and by `deadline`.
   std::vector<Progress> poll(Clock::time_point now);
@@ -29,9 +35,9 @@ class Splitwise {
 
  private:
   void read_news(Clock::time_point now);
-  void on_closed(PeerId peer, peer::Fallback reason, const std::string& cause);
+  void on_closed(PeerId peer, peer::Fallback reason, const std::string& cause, Clock::time_point now);
 
-  const TransferContext context_;
+  TransferContext context_;
   Importer importer_{context_};
   Exporter exporter_{context_};
 };

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <chrono>
+#include <map>
+#include <vector>
 
 #include "comm/peer_channel.h"
 #include "engine/metrics/engine_metrics.h"
@@ -35,5 +37,13 @@ struct TransferContext {
 
   void send(PeerId peer, const peer::Message& message) const { channel.send(peer, peer::encode(message)); }
 };
+
+template <class Link>
+std::vector<PeerId> peers_of(const std::map<PeerId, Link>& links) {
+  std::vector<PeerId> peers;
+  peers.reserve(links.size());
+  for (const auto& [peer, link] : links) peers.push_back(peer);
+  return peers;
+}
 
 }  // namespace baton
