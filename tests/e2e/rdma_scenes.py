@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 
+from failover import kill_and_await_replacement
 from fleet import Instance, Pair, start_pair
 from outputs import assert_equal_bits, generate_alone, random_ids
 from scenes import Unavailable, play, scene
@@ -59,6 +60,13 @@ def a_pair_gives_a_single_servers_bits_also_after_S38_a_restart() -> None:
         for instance in (pair.prefill, pair.decode):
             instance.wait_for_log(re.escape("RDMA uses rxe0 port 1, GID 1 (RoCE v2, 192.0.2.1)"))
             instance.wait_for_log("RDMA reaches the KV pool directly")
+
+        for side in (pair.prefill, pair.decode):
+            kill_and_await_replacement(side)
+            fresh = [random_ids(20, seed=side.pid)]
+            with pair.transfers("rdma"):
+                outputs = generate_alone(pair.front, fresh, settings)
+            assert_equal_bits(outputs, generate_alone(plain, fresh, settings))
 
         pair.decode.stop(signal.SIGKILL)
         with Instance(

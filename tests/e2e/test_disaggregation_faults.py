@@ -276,7 +276,7 @@ def test_a_worker_of_prefill_dies_with_a_prompt_in_hand(llama):
             os.kill(worker, signal.SIGKILL)
         assert in_flight.result() == generate(llama, [prompt])
         assert pair.decode.metric(FALLBACKS) == 1
-        pair.decode.wait_until_idle()
+        assert_transfers(pair, llama)
 
 
 def test_a_crowd_that_hangs_up_at_random_on_small_pools(llama):

@@ -1,14 +1,16 @@
 """A GPU server's start, its work for each step and its failures, as the simulator shows them."""
 
-import os
+import functools
 import re
-import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from checkpoints import copy_model
+from failover import kill_and_await_replacement
 from gpu import GpuServer, Trace, count, needs_plugin, needs_simulator
 from outputs import generate
+from server import wait_until
 
 pytestmark = [needs_plugin, needs_simulator]
 
@@ -117,11 +119,11 @@ def test_a_decode_step_is_one_graph_and_one_wait(tmp_path):
 
 
 def last_words(server):
-    """Sends a request that the server cannot survive, and returns the error that ends it."""
+    """Sends a request that the server cannot survive, and returns what it logs of its workers' ends."""
     reply = server.post("/v1/completions", {"prompt": [5], "max_tokens": 5, "ignore_eos": True})
     assert reply.status >= 500
     assert server.wait(120) == 1
-    return "\n".join(line for line in server.log.splitlines() if " error " in line)
+    return "\n".join(line for line in server.log.splitlines() if " error " in line or "replacing" in line)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +134,7 @@ def last_words(server):
         ("full.0", 1, "rank 0 failed: .*graph .*--enforce-eager.*out of memory"),
     ],
 )
-def test_a_fault_ends_the_server_with_its_cause(tmp_path, fault, ranks, message):
+def test_a_fault_that_stays_ends_the_server_with_its_cause(tmp_path, fault, ranks, message):
     with GpuServer(MODEL, ranks=ranks, env={"BATON_SIM_FAULTS": tmp_path}) as server:
         generate(server, [[5]], max_tokens=1)
         (tmp_path / fault).touch()
@@ -149,11 +151,25 @@ def test_a_hung_gpu_ends_the_server(tmp_path, flags):
         assert re.search(r"(rank 0 and )?rank 1 made no progress for 5 s", last_words(server))
 
 
-def test_a_killed_nccl_peer_is_named():
-    with GpuServer(MODEL, "--disable-custom-all-reduce", ranks=2) as server:
-        os.kill(server.worker_pids()[1], signal.SIGKILL)
-        assert server.wait(120) == 1
-        assert re.search(r"rank 1 .*SIGKILL|rank 1 .*signal 9", server.log)
+@pytest.mark.parametrize("flags", [[], ["--disable-custom-all-reduce"]], ids=["one-shot", "nccl"])
+def test_a_killed_peer_is_named_and_replaced_in_mid_reply(flags):
+    with GpuServer(MODEL, *flags, ranks=2) as server, ThreadPoolExecutor(1) as pool:
+        run = functools.partial(generate, server, [[5, 6, 7]], max_tokens=12, temperature=1, seed=1)
+        disturbed = pool.submit(run)
+        wait_until(lambda: server.metric("vllm:generation_tokens_total"), "the first token")
+        kill_and_await_replacement(server, 1)
+        assert disturbed.result() == run()
+        assert re.search(r"rank 1 .*SIGKILL; replacing", server.log)
+
+
+def test_a_fault_that_passes_fails_no_request(tmp_path):
+    with GpuServer(MODEL, env={"BATON_SIM_FAULTS": tmp_path}) as server, ThreadPoolExecutor(1) as pool:
+        expected = generate(server, [[5]], max_tokens=3)
+        (tmp_path / "fault.0").touch()
+        disturbed = pool.submit(generate, server, [[5]], max_tokens=3)
+        server.wait_for_log("the GPU failed .*; replacing the workers")
+        (tmp_path / "fault.0").unlink()
+        assert disturbed.result() == expected
 
 
 def test_replicas_take_their_own_gpus_and_need_enough_of_them(tmp_path):

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from failover import kill_and_await_replacement
 from gpu import GpuServer, Trace, count, needs_plugin, needs_simulator
 from outputs import generate, random_ids
 
@@ -40,6 +41,14 @@ def test_evicted_prompts_come_back_with_equal_bits(ranks):
         assert [cached_blocks(server, index) for index in (0, 1, 2, 0, 1, 2)] == [0, 0, 0, 4, 4, 4]
         assert server.metric(OUT) == 12
         assert server.metric(IN) == 12
+
+
+@needs_plugin
+def test_the_swap_space_goes_with_its_workers_and_their_replacements_fill_another():
+    with GpuServer(MODEL, *SMALL_POOL, "--swap-space", 0.01) as server:
+        assert [cached_blocks(server, index) for index in (0, 1)] == [0, 0]
+        kill_and_await_replacement(server)
+        assert [cached_blocks(server, index) for index in (0, 1, 0)] == [0, 0, 4]
 
 
 @needs_plugin

@@ -216,31 +216,6 @@ def test_S29_threads_and_the_kv_pool_follow_the_cgroup(serve, endless_model, tmp
     assert 256 * MIB < total < 0.9 * 1024 * MIB
 
 
-@pytest.mark.parametrize("rank", [0, 1])
-@pytest.mark.parametrize(
-    ("how", "cause"),
-    [(signal.SIGKILL, "was killed by SIGKILL"), (signal.SIGSTOP, "made no progress for 2 s")],
-)
-def test_a_killed_or_stopped_worker_fails_open_requests_and_ends_the_server(
-    serve, endless_model, rank, how, cause
-):
-    server = serve(endless_model, "-tp", 2, "--stall-timeout", 2)
-    with open_endless_stream(server) as stream:
-        os.kill(server.worker_pids()[rank], how)
-        events = re.findall(r"^data: (\{.*)$", stream.read().decode(), re.MULTILINE)
-    assert f"rank {rank}" in json.loads(events[-1])["error"]["message"]
-    assert server.wait() == 1
-    [error] = errors_in(server.log)
-    assert re.findall(r"rank (\d)", error) == [str(rank)] and cause in error
-
-
-def test_a_worker_killed_while_idle_ends_the_server(serve):
-    server = serve("llama", "-tp", 2)
-    os.kill(server.worker_pids()[1], signal.SIGKILL)
-    assert server.wait() == 1
-    assert re.search(r"rank 1 \(process \d+\) was killed by SIGKILL", server.log)
-
-
 def test_a_server_suspended_as_a_whole_finds_no_stall(serve, endless_model):
     server = serve(endless_model, "-tp", 2, "--stall-timeout", 2)
     expected = answer(server)
@@ -249,6 +224,7 @@ def test_a_server_suspended_as_a_whole_finds_no_stall(serve, endless_model):
         time.sleep(3)
         os.killpg(server.pid, signal.SIGCONT)
         assert answer(server) == expected
+    assert server.metric("baton:worker_losses_total") == 0
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])

@@ -8,7 +8,7 @@ import signal
 
 import pytest
 
-from checkpoints import MODELS
+from checkpoints import MODELS, copy_model
 from fleet import Router, free_port
 from outputs import assert_equal_bits, generate, generate_alone, generate_together, random_ids
 from server import Server, refusal, wait_until
@@ -185,12 +185,14 @@ def test_replicas_divide_the_threads_and_the_memory(serve):
     "victim, how, status",
     [("server", signal.SIGINT, 0), ("server", signal.SIGKILL, -9), ("worker", signal.SIGKILL, 1)],
 )
-def test_no_replica_outlives_the_server(serve, victim, how, status):
-    server = serve("llama", "-dp", 2, "-tp", 2)
+def test_no_replica_outlives_the_server(serve, tmp_path, victim, how, status):
+    folder = copy_model("llama", tmp_path)
+    server = serve(folder, "-dp", 2, "-tp", 2)
     assert len(server.worker_pids()) == 4
+    (folder / "model.safetensors").unlink()  # so that no worker can be replaced
     os.kill(server.pid if victim == "server" else server.worker_pids()[0], how)
     assert server.wait() == status
-    assert victim == "server" or re.search(r"replica \d: .*rank 0.*SIGKILL", server.log)
+    assert victim == "server" or re.search(r"replica \d: the workers keep dying", server.log)
 
 
 def test_replicas_that_cannot_start_give_one_cause():
