@@ -3,7 +3,7 @@ baton_library(baton_kernels
           workbench.cpp reference/layers.cpp reference/sample.cpp
           cpu/cpu_device.cpp cpu/path_choice.cpp cpu/sampler.cpp cpu/thread_pool.cpp
           cpu/attention/paged_attention.cpp
-          cpu/dense/dense_products.cpp
+          cpu/dense/dense_products.cpp cpu/dense/dense_weights.cpp
           cpu/peaks/dot_loops.cpp cpu/peaks/machine_meter.cpp
   PUBLIC baton_common
   PRIVATE ${CMAKE_DL_LIBS})

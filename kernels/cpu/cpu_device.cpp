@@ -29,10 +29,10 @@ class CpuDevice final : public HostDevice {
   double nominal_flops() const override { return path_.flops_per_core * pool_.size(); }
 
   size_t packed_bytes(const PackedMatrix& matrix) const override {
-    return DenseProducts::packed_bytes(matrix);
+    return dense_.packed_bytes(matrix);
   }
   size_t kv_head_bytes(const KvLayer& layer) const override { return PagedAttention::kv_head_bytes(layer); }
-  void pack(const PackRows& op) override { DenseProducts::pack(op); }
+  void pack(const PackRows& op) override { dense_.pack(op); }
 
   using HostDevice::run;
   void run(const Embed& op) override { dense_.run(op); }

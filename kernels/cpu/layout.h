@@ -37,9 +37,4 @@ constexpr int panel_count(const PackedMatrix& matrix) {
   return ceil_div(matrix.outputs, kLanes) * (matrix.gated ? 2 : 1);
 }
 
-template <class T>
-T* panel_at(const PackedMatrix& matrix, int panel) {
-  return reinterpret_cast<T*>(matrix.data) + panel * panel_size(matrix.inputs);
-}
-
 }  // namespace baton::cpu

@@ -57,7 +57,7 @@ struct TileModel {
         float parts[2] = {};
         for (int k = 0; k < 16; ++k) {
           for (int i = 0; i < 2; ++i)
-            parts[i] = flushed(parts[i] + half(left[r][k], i) * half(right[k][c], i));
+            parts[i] = flushed(std::fma(half(left[r][k], i), half(right[k][c], i), parts[i]));
         }
         const float before = flushed(std::bit_cast<float>(sums[r][c]));
         sums[r][c] = std::bit_cast<uint32_t>(flushed(before + flushed(parts[0] + parts[1])));

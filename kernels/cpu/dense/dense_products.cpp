@@ -1,86 +1,109 @@
 #include "kernels/cpu/dense/dense_products.h"
 
 #include "common/errors.h"
-#include "kernels/cpu/layout.h"
 #include "kernels/cpu/row_pieces.h"
 
 namespace baton::cpu {
 namespace {
 
-constexpr int kMatmulRows = 96;    // rows of x that stay in the cache while the panels pass
-constexpr int kRoundedRows = 192;  // bounds the copy of x in bfloat16, which no memory plan counts
+// These bound the copy of x in bfloat16, which no memory plan counts.
+constexpr int kRoundedVectorRows = 2 * kBandRows, kRoundedTileRows = 1024;
 
-template <class T>
-void pack_rows(const PackRows& op) {
-  const PackedMatrix& matrix = op.matrix;
-  for (int64_t i = 0; i < op.count; ++i) {
-    const int output = op.first_output + i, lane = output % kLanes;
-    const T* row = reinterpret_cast<const T*>(op.rows) + i * matrix.inputs;
-    T* group = panel_at<T>(matrix, matrix.gated ? output / kLanes * 2 + !op.gate : output / kLanes);
-    int input = 0;
-    for (; input + 2 <= matrix.inputs; input += 2, group += kPairGroup) {
-      const T first = row[input], second = row[input + 1];
-      group[pair_index<T>(lane, 0)] = first;
-      group[pair_index<T>(lane, 1)] = second;
-    }
-    if (input < matrix.inputs) group[pair_index<T>(lane, 0)] = row[input];
-  }
+// In tile registers, longer sums are cut into equal slices, so that many rows of a slice fit the cache.
+constexpr int kSliceSteps = 80;
+constexpr int kBandKilobytes = 1300;  // of x, in a second-level cache of 2,048
+constexpr int kMostBandRows = 256;
+constexpr int kPiecePairs = 4;  // of panels
+
+// Run `index` of `parts` even runs of `total` things, each of which starts on a multiple of `unit`.
+Range share_in_units(int total, int unit, int parts, int index) {
+  const Range share = even_share(ceil_div(total, unit), parts, index) * unit;
+  return {share.begin, std::min(total, share.end)};
+}
+
+Matmul some_rows(Matmul op, Range rows) {
+  op.x = op.x.slice_rows(rows);
+  op.out = op.out.slice_rows(rows);
+  return op;
 }
 
 }  // namespace
 
-size_t DenseProducts::packed_bytes(const PackedMatrix& matrix) {
-  return size_of(matrix.dtype) * panel_count(matrix) * panel_size(matrix.inputs);
-}
-
-void DenseProducts::pack(const PackRows& op) {
-  visit_float_type(op.matrix.dtype, [&]<class T>(T) { pack_rows<T>(op); });
+BFloat16* DenseProducts::Scratch::reserve(size_t elements) {
+  lines_.resize(std::max(lines_.size(), ceil_div<size_t>(elements, kDepth)));
+  return reinterpret_cast<BFloat16*>(lines_.data());
 }
 
 void DenseProducts::run(const Embed& op) {
-  visit_float_type(op.table.dtype, [&]<class T>(T) {
-    for_rows(pool_, op.out.rows, [&](int row) {
-      const int index = op.tokens.row<int32_t>(0)[row] - op.first_token;
-      if (index < 0 || index >= op.table.outputs) return;
-      const T* panel = panel_at<T>(op.table, index / kLanes);
-      auto* out = op.out.row<float>(row);
-      for (int i = 0; i < op.table.inputs; ++i) out[i] = widen(panel[panel_index<T>(index % kLanes, i)]);
-    });
+  for_rows(pool_, op.out.rows, [&](int row) {
+    const int index = op.tokens.row<int32_t>(0)[row] - op.first_token;
+    if (index >= 0 && index < op.table.outputs) weights_.read_row(op.table, index, op.out.row<float>(row));
   });
 }
 
 void DenseProducts::run(const Matmul& op) {
   BATON_CHECK(op.x.cols == op.weights.inputs && op.out.cols == op.weights.outputs);
-  if (kernels_.round_row == nullptr || op.weights.dtype != DType::kBFloat16) return multiply(op);
-  for (int first = 0; first < op.x.rows; first += kRoundedRows) {
-    const Range rows{first, std::min(op.x.rows, first + kRoundedRows)};
-    multiply({rounded(op.x.slice_rows(rows)), op.weights, op.bias, op.gate_bias, op.out.slice_rows(rows)});
+  if (kernels_.round_row == nullptr || op.weights.dtype != DType::kBFloat16) return multiply_in_vectors(op);
+  const bool tiles = kernels_.matmul_tiles != nullptr;
+  const int most = tiles ? kRoundedTileRows : kRoundedVectorRows, turns = ceil_div(op.x.rows, most);
+  for (int turn = 0; turn < turns; ++turn) {
+    Matmul part = some_rows(op, share_in_units(op.x.rows, tiles ? 2 * kTileHeight : kTileRows, turns, turn));
+    if (!tiles) {
+      part.x = rounded(part.x);
+      multiply_in_vectors(part);
+      continue;
+    }
+    // A gate needs two sums for each output, and `out` has room for one.
+    const int steps = ceil_div(op.x.cols, kDepth), slices = op.weights.gated ? 1 : ceil_div(steps, kSliceSteps);
+    for (int slice = 0; slice < slices; ++slice) {
+      part.bias = slice == slices - 1 ? op.bias : Tensor();
+      multiply_in_tiles(part, even_share(steps, slices, slice));
+    }
   }
 }
 
-void DenseProducts::multiply(const Matmul& op) {
-  const int panels = panel_count(op.weights), step = kernels_.panel_step(op.x.rows),
-            groups = ceil_div(panels, step);
-  const int tiles = ceil_div(op.x.rows, kTileRows), bands = ceil_div(op.x.rows, kMatmulRows);
+void DenseProducts::multiply_in_vectors(const Matmul& op) {
+  const Panels panels = weights_.panels(op.weights);
+  const auto matmul = panels.compact() ? kernels_.matmul_compact : kernels_.matmul;
+  const int step = kernels_.panel_step(op.x.rows), groups = ceil_div(panels.count, step);
+  const int bands = ceil_div(op.x.rows, kBandRows);
   pool_.for_each(bands * groups, [&](int item, int) {
-    const Range rows = even_share(tiles, bands, item / groups) * kTileRows;
-    const int first = item % groups * step;
-    kernels_.matmul(op, {rows.begin, std::min(rows.end, op.x.rows)}, {first, std::min(panels, first + step)});
+    matmul(op, share_in_units(op.x.rows, kTileRows, bands, item / groups),
+           share_in_units(panels.count, step, groups, item % groups));
   });
 }
 
-// x in bfloat16, each row padded with zeros to whole cache lines.
+// x in bfloat16, each row padded with zeros to whole steps.
 Tensor DenseProducts::rounded(const Tensor& x) {
-  const int stride = round_up(x.cols, kPairGroup);
-  rounded_.resize(std::max(rounded_.size(), static_cast<size_t>(x.rows) * stride));
-  const Tensor result{
-      x.device, reinterpret_cast<std::byte*>(rounded_.data()), DType::kBFloat16, x.rows, x.cols, stride};
-  for_rows(pool_, x.rows, [&](int row) {
-    auto* to = result.row<BFloat16>(row);
-    kernels_.round_row(x.row<float>(row), x.cols, to);
-    std::fill(to + x.cols, to + stride, BFloat16{});
-  });
+  const int stride = round_up(x.cols, kDepth);
+  auto* data = reinterpret_cast<std::byte*>(rounded_.reserve(static_cast<size_t>(x.rows) * stride));
+  const Tensor result{x.device, data, DType::kBFloat16, x.rows, x.cols, stride};
+  for_rows(pool_, x.rows,
+           [&](int row) { kernels_.round_row(x.row<float>(row), x.cols, result.row<BFloat16>(row), kDepth); });
   return result;
+}
+
+// A band of rows stays in a core's cache while the panels pass.
+void DenseProducts::multiply_in_tiles(const Matmul& op, Range steps) {
+  const int rows = op.x.rows, x_step = std::min(rows, kTileHeight) * kDepth;
+  const int first = steps.begin * kDepth, inputs = std::min(op.x.cols, steps.end * kDepth) - first;
+  const int64_t tile_size = int64_t{steps.size()} * x_step;
+  BFloat16* x = rounded_.reserve(ceil_div(rows, kTileHeight) * tile_size + kStepWeights);
+  for_rows(pool_, rows, [&](int row) {
+    kernels_.round_row(op.x.row<float>(row) + first, inputs,
+                       x + row / kTileHeight * tile_size + row % kTileHeight * int64_t{kDepth}, x_step);
+  });
+
+  const TileProduct product{op, weights_.panels(op.weights), steps, x, x_step};
+  constexpr int kBlock = 2 * kTileHeight;
+  const int band_blocks = std::clamp(kBandKilobytes * 1024 / (steps.size() * kLine), kBlock, kMostBandRows) / kBlock;
+  const int bands = ceil_div(rows, band_blocks * kBlock), pairs = ceil_div(product.weights.count, 2);
+  const int groups = std::min(pairs, std::max(ceil_div(pairs, kPiecePairs), 8 * pool_.size()));
+  pool_.for_each(bands * groups, [&](int item, int thread) {
+    kernels_.matmul_tiles(product, share_in_units(rows, kBlock, bands, item / groups),
+                          share_in_units(product.weights.count, 2, groups, item % groups),
+                          restored_[thread].reserve(size_t{2} * steps.size() * kStepWeights));
+  });
 }
 
 }  // namespace baton::cpu

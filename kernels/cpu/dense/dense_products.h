@@ -1,9 +1,9 @@
-// Matrices of floating-point weights: packing them, and cutting their products into pieces for the threads.
+// Matrices of floating-point weights: cutting their products into pieces for the threads.
 #pragma once
 
 #include <vector>
 
-#include "kernels/cpu/dense/kernels.h"
+#include "kernels/cpu/dense/dense_weights.h"
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/rows.h"
 
@@ -12,20 +12,36 @@ namespace baton::cpu {
 /// Each function does what Device's of the same name says.
 class DenseProducts {
  public:
-  DenseProducts(const DenseKernels& kernels, ThreadPool& pool) : kernels_(kernels), pool_(pool) {}
+  DenseProducts(const DenseKernels& kernels, ThreadPool& pool)
+      : kernels_(kernels), pool_(pool), weights_(kernels), restored_(pool.size()) {}
 
-  static size_t packed_bytes(const PackedMatrix& matrix);
-  static void pack(const PackRows& op);
+  size_t packed_bytes(const PackedMatrix& matrix) const { return weights_.packed_bytes(matrix); }
+  void pack(const PackRows& op) { weights_.pack(op); }
   void run(const Embed& op);
   void run(const Matmul& op);
 
  private:
-  void multiply(const Matmul& op);
+  /// Working memory that starts on a cache line, and only grows.
+  class Scratch {
+   public:
+    BFloat16* reserve(size_t elements);
+
+   private:
+    struct alignas(kLine) Line {
+      BFloat16 elements[kDepth];
+    };
+    std::vector<Line> lines_;
+  };
+
+  void multiply_in_vectors(const Matmul& op);
+  void multiply_in_tiles(const Matmul& op, Range steps);
   Tensor rounded(const Tensor& x);
 
   const DenseKernels& kernels_;
   ThreadPool& pool_;
-  std::vector<BFloat16> rounded_;
+  DenseWeights weights_;
+  Scratch rounded_;
+  std::vector<Scratch> restored_;  // by thread
 };
 
 }  // namespace baton::cpu

@@ -5,7 +5,11 @@
 
 BATON_BEGIN_TARGET
 #include BATON_VECTOR_HEADER
-#include "kernels/cpu/dense/matmul_inl.h"
+#include "kernels/cpu/dense/vector_product_inl.h"
+#ifdef BATON_TILES
+#include BATON_TILES_HEADER
+#include "kernels/cpu/dense/tile_product_inl.h"
+#endif
 BATON_END_TARGET
 
 namespace baton::cpu::BATON_ISA {
@@ -13,6 +17,18 @@ namespace baton::cpu::BATON_ISA {
 using V = BATON_VECTOR;
 
 extern constinit const DenseKernels kDense{
-    .panel_step = panel_step<V>, .round_row = V::kBf16Dot ? round_row<V> : nullptr, .matmul = matmul<V>};
+    .prefers_compact = V::kByteShuffle,
+    .compress = compress_panel<V>,
+    .read_panel = read_panel<V>,
+    .panel_step = panel_step<V>,
+    .round_row = V::kBf16Dot ? round_row<V> : nullptr,
+#ifdef BATON_TILES
+    .matmul = matmul<V, false>,
+    .matmul_tiles = matmul_tiles<V, BATON_TILES>,
+#else
+    .matmul = matmul<V, true>,
+    .matmul_compact = matmul_compact<V>,
+#endif
+};
 
 }  // namespace baton::cpu::BATON_ISA

@@ -14,6 +14,7 @@ template <bool kFused, int kRegisterCount, bool kDot>
 struct Scalar {
   static constexpr int kRegisters = kRegisterCount;
   static constexpr bool kBf16Dot = kDot;
+  static constexpr bool kByteShuffle = false;  // whether expand is fast
 
   std::array<float, kLanes> lanes;
 
@@ -70,12 +71,30 @@ struct Scalar {
     return each([&](int i) { return std::bit_cast<float>(std::bit_cast<uint32_t>(lanes[i]) << 23); });
   }
 
+  /// Restores 512 bfloat16 weights from 256 bytes of each plane of a compact panel (dense/panels.h).
+  static void expand(const uint8_t* first, const uint8_t* second, const uint8_t* codes, const uint8_t* table,
+                     uint8_t* to) {
+    for (int unit = 0; unit < 256; unit += 64) {
+      for (int weight = 0; weight < 128; ++weight) {
+        const int byte = unit + (weight & 24) * 2 + (weight & 32) / 4 + (weight & 7);
+        *to++ = weight < 64 ? first[byte] : second[byte];
+        *to++ = table[weight < 64 ? codes[byte] & 15 : codes[byte] >> 4];
+      }
+    }
+  }
+
+  /// Rounds to the nearest bfloat16, with subnormals taken as zero. Only with `kDot`.
+  void store_rounded(BFloat16* to) const {
+    for (int i = 0; i < kLanes; ++i) to[i] = narrow<BFloat16>(flush(lanes[i]));
+  }
+
+  static float flush(float value) {
+    return std::fpclassify(value) == FP_SUBNORMAL ? std::copysign(0.0F, value) : value;
+  }
+
   /// sum + the dot product of x[0..2) with each lane's pair, as vdpbf16ps: the second of the pair first,
   /// each step fused, and subnormals taken as zero.
   static Scalar dot(const BFloat16* x, const BFloat16* group, Scalar sum) {
-    const auto flush = [](float value) {
-      return std::fpclassify(value) == FP_SUBNORMAL ? std::copysign(0.0F, value) : value;
-    };
     return each([&](int i) {
       float lane = flush(sum.lanes[i]);
       for (const int half : {1, 0}) {

@@ -1,0 +1,140 @@
+// Between plain and compact panels of bfloat16 (panels.h).
+#pragma once
+
+#include "kernels/cpu/dense/panels.h"
+#include "kernels/cpu/target.h"
+
+namespace baton::cpu {
+
+/// Reads a panel of either kind, step after step.
+template <class V>
+class PanelReader {
+ public:
+  PanelReader() = default;
+  BATON_INLINE PanelReader(const Panels& panels, int panel, int step) : place_(step * kStepWeights) {
+    static constexpr Patch kNoPatch{};
+    if (!panels.compact()) {
+      plane_ = kStepBytes;
+      advance_ = 4 * plane_;
+      next_ = panels.at(panel) + step * advance_;
+      fourth_ = next_ + 3 * plane_;
+      patch_ = &kNoPatch;
+      return;
+    }
+    auto* header = panels.at<CompactHeader>(panel);
+    plane_ = panels.plane_bytes();
+    next_ = panels.at(panel) + panels.header_bytes + step * advance_;
+    fourth_ = header->spill != nullptr ? header->spill + step * advance_ : nullptr;
+    table_ = header->table;
+    for (patch_ = header->patches(); patch_is_behind();) ++patch_;
+  }
+
+  /// Writes the next step's plain weights.
+  BATON_INLINE void read(BFloat16* to) {
+    auto* bytes = reinterpret_cast<uint8_t*>(to);
+    if (fourth_ == nullptr) [[likely]] {
+      V::expand(next_, next_ + plane_, next_ + 2 * plane_, table_, bytes);
+    } else {
+      for (int plane = 0; plane < 4; ++plane) {
+        const uint8_t* from = plane < 3 ? next_ + plane * plane_ : fourth_;
+        BATON_UNROLL
+        for (int i = 0; i < kStepBytes; i += kLine) std::memcpy(bytes + plane * kStepBytes + i, from + i, kLine);
+      }
+      fourth_ += advance_;
+    }
+    next_ += advance_;
+    for (place_ += kStepWeights; patch_is_behind(); ++patch_) {
+      bytes[(patch_->place - 1U) % kStepWeights * 2 + 1] = patch_->high_byte;
+    }
+  }
+
+ private:
+  BATON_INLINE bool patch_is_behind() const { return patch_->place - 1U < place_; }
+
+  const uint8_t *next_ = nullptr, *fourth_ = nullptr, *table_ = nullptr;
+  const Patch* patch_ = nullptr;
+  int64_t plane_ = 0, advance_ = kStepBytes;
+  uint32_t place_ = 0;
+};
+
+template <class V>
+void read_panel(const Panels& panels, int panel, BFloat16* to) {
+  PanelReader<V> reader(panels, panel, 0);
+  for (int64_t step = 0; step < panels.steps; ++step) reader.read(to + step * kStepWeights);
+}
+
+/// Asks for one unit of a bfloat16 panel of either kind, which need not exist.
+template <class V>
+BATON_INLINE void prefetch_unit(const Panels& panels, int panel, int64_t unit) {
+  const uint8_t* start = panels.at(panel);
+  if (panels.compact()) {
+    if (unit * kLine < panels.header_bytes) __builtin_prefetch(start + unit * kLine, 0, 2);
+    BATON_UNROLL
+    for (int plane = 0; plane < 3; ++plane)
+      __builtin_prefetch(start + panels.header_bytes + plane * panels.plane_bytes() + unit * kLine, 0, 2);
+  } else {
+    BATON_UNROLL
+    for (int line = 0; line < 4; ++line) __builtin_prefetch(start + (unit * 4 + line) * kLine, 0, 2);
+  }
+}
+
+/// A table has eight magnitudes with either sign: `lowest`, and the seven above `base`.
+struct Magnitudes {
+  uint8_t base, lowest;
+};
+
+/// Returns false as soon as the patches outgrow the header. Its loops are written to be vectorised.
+template <class V>
+bool encode_panel(const BFloat16* plain, const Panels& panels, int panel, Magnitudes table) {
+  auto* header = panels.at<CompactHeader>(panel);
+  Patch *patch = header->patches(), *const last = patch + panels.patch_room() - 1;
+  const int64_t plane = panels.plane_bytes();
+  uint8_t* to = panels.at(panel) + panels.header_bytes;
+  for (int first = 0; first < panels.weights(); first += kUnitWeights, to += kLine) {
+    alignas(kLine) uint16_t weights[kUnitWeights];
+    alignas(kLine) uint8_t lows[kUnitWeights], codes[kUnitWeights], misses[kUnitWeights];
+    BATON_UNROLL
+    for (int i = 0; i < kUnitWeights; i += 8) std::memcpy(&weights[byte_index(i)], plain + first + i, 16);
+    uint8_t any_miss = 0;
+    for (int i = 0; i < kUnitWeights; ++i) {
+      const uint8_t high = weights[i] >> 8, magnitude = high & 127;
+      const uint8_t above = (magnitude > table.base ? magnitude : table.base) - table.base, slot = above & 7;
+      lows[i] = weights[i];
+      codes[i] = slot | (high > 127 ? 8 : 0);
+      misses[i] = magnitude ^ (slot == 0 ? table.lowest : static_cast<uint8_t>(table.base + slot));
+      any_miss |= misses[i];
+    }
+    for (int i = 0; i < kLine; ++i) codes[i] |= codes[kLine + i] << 4;
+    std::memcpy(to, lows, kLine);
+    std::memcpy(to + plane, lows + kLine, kLine);
+    std::memcpy(to + 2 * plane, codes, kLine);
+    for (int i = 0; any_miss != 0 && i < kUnitWeights; ++i) {
+      if (misses[byte_index(i)] == 0) continue;
+      if (patch == last) return false;
+      *patch++ = {static_cast<uint32_t>(plain[first + i].bits >> 8), static_cast<uint32_t>(first + i + 1)};
+    }
+  }
+  *patch = {};
+  for (int code = 0; code < 16; ++code)
+    header->table[code] = (code % 8 == 0 ? table.lowest : table.base + code % 8) | code / 8 << 7;
+  return true;
+}
+
+/// See DenseKernels::compress. The table starts at the largest weight and slides down, past any outliers.
+template <class V>
+bool compress_panel(const BFloat16* plain, const Panels& panels, int panel) {
+  int16_t largest = 0;
+  for (int64_t i = 0; i < panels.weights(); ++i) {
+    const auto magnitude = static_cast<int16_t>(plain[i].bits & 0x7FFF);
+    largest = magnitude > largest ? magnitude : largest;
+  }
+  for (const bool zeros : {false, true}) {
+    for (int base = std::max(0, (largest >> 8) - 7); base >= 0; --base) {
+      const Magnitudes table{static_cast<uint8_t>(base), static_cast<uint8_t>(zeros ? 0 : base)};
+      if (encode_panel<V>(plain, panels, panel, table)) return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace baton::cpu

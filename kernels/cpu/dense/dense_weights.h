@@ -1,0 +1,38 @@
+// Puts floating-point matrices into panels, and reads their rows back.
+#pragma once
+
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "kernels/cpu/dense/kernels.h"
+
+namespace baton::cpu {
+
+/// Any number of threads may use it at once. It owns what panels spill, so it must outlive their use.
+class DenseWeights {
+ public:
+  /// The environment variable BATON_CPU_WEIGHT_BITS, 12 or 16, overrules what the kernels prefer. Throws
+  /// InputError for another value.
+  explicit DenseWeights(const DenseKernels& kernels);
+
+  Panels panels(const PackedMatrix& matrix) const {
+    return {matrix, compact_ && matrix.dtype == DType::kBFloat16 && matrix.inputs <= kMaxCompactInputs};
+  }
+
+  /// For a matrix that has memory, this includes what its panels have spilled.
+  size_t packed_bytes(const PackedMatrix& matrix) const;
+  void pack(const PackRows& op);
+  void read_row(const PackedMatrix& matrix, int output, float* to) const;
+
+ private:
+  void store_compact(const BFloat16* plain, const Panels& panels, int panel);
+
+  const DenseKernels& kernels_;
+  bool compact_;
+  std::mutex partial_mutex_;  // held while some rows of a compact panel are replaced
+  std::mutex spills_mutex_;
+  std::unordered_map<const CompactHeader*, std::vector<uint8_t>> spills_;
+};
+
+}  // namespace baton::cpu
