@@ -28,9 +28,7 @@ class CpuDevice final : public HostDevice {
   std::string kv_layout() const override { return PagedAttention::kv_layout(); }
   double nominal_flops() const override { return path_.flops_per_core * pool_.size(); }
 
-  size_t packed_bytes(const PackedMatrix& matrix) const override {
-    return dense_.packed_bytes(matrix);
-  }
+  size_t packed_bytes(const PackedMatrix& matrix) const override { return dense_.packed_bytes(matrix); }
   size_t kv_head_bytes(const KvLayer& layer) const override { return PagedAttention::kv_head_bytes(layer); }
   void pack(const PackRows& op) override { dense_.pack(op); }
 

@@ -1,4 +1,5 @@
-// kernels/cpu/simd/amx.h in plain C++, after the pseudo-code of Intel's manual, for machines without tiles.
+// kernels/cpu/simd/amx.h in plain C++, for machines without tiles. Its bits are the hardware's, except a
+// NaN's.
 #pragma once
 
 #include "kernels/cpu/target.h"

@@ -38,7 +38,8 @@ class PanelReader {
       for (int plane = 0; plane < 4; ++plane) {
         const uint8_t* from = plane < 3 ? next_ + plane * plane_ : fourth_;
         BATON_UNROLL
-        for (int i = 0; i < kStepBytes; i += kLine) std::memcpy(bytes + plane * kStepBytes + i, from + i, kLine);
+        for (int i = 0; i < kStepBytes; i += kLine)
+          std::memcpy(bytes + plane * kStepBytes + i, from + i, kLine);
       }
       fourth_ += advance_;
     }

@@ -54,7 +54,8 @@ void DenseProducts::run(const Matmul& op) {
       continue;
     }
     // A gate needs two sums for each output, and `out` has room for one.
-    const int steps = ceil_div(op.x.cols, kDepth), slices = op.weights.gated ? 1 : ceil_div(steps, kSliceSteps);
+    const int steps = ceil_div(op.x.cols, kDepth),
+              slices = op.weights.gated ? 1 : ceil_div(steps, kSliceSteps);
     for (int slice = 0; slice < slices; ++slice) {
       part.bias = slice == slices - 1 ? op.bias : Tensor();
       multiply_in_tiles(part, even_share(steps, slices, slice));
@@ -78,8 +79,9 @@ Tensor DenseProducts::rounded(const Tensor& x) {
   const int stride = round_up(x.cols, kDepth);
   auto* data = reinterpret_cast<std::byte*>(rounded_.reserve(static_cast<size_t>(x.rows) * stride));
   const Tensor result{x.device, data, DType::kBFloat16, x.rows, x.cols, stride};
-  for_rows(pool_, x.rows,
-           [&](int row) { kernels_.round_row(x.row<float>(row), x.cols, result.row<BFloat16>(row), kDepth); });
+  for_rows(pool_, x.rows, [&](int row) {
+    kernels_.round_row(x.row<float>(row), x.cols, result.row<BFloat16>(row), kDepth);
+  });
   return result;
 }
 
@@ -96,7 +98,8 @@ void DenseProducts::multiply_in_tiles(const Matmul& op, Range steps) {
 
   const TileProduct product{op, weights_.panels(op.weights), steps, x, x_step};
   constexpr int kBlock = 2 * kTileHeight;
-  const int band_blocks = std::clamp(kBandKilobytes * 1024 / (steps.size() * kLine), kBlock, kMostBandRows) / kBlock;
+  const int band_blocks =
+      std::clamp(kBandKilobytes * 1024 / (steps.size() * kLine), kBlock, kMostBandRows) / kBlock;
   const int bands = ceil_div(rows, band_blocks * kBlock), pairs = ceil_div(product.weights.count, 2);
   const int groups = std::min(pairs, std::max(ceil_div(pairs, kPiecePairs), 8 * pool_.size()));
   pool_.for_each(bands * groups, [&](int item, int thread) {

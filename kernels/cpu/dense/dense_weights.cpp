@@ -11,7 +11,8 @@ namespace baton::cpu {
 namespace {
 
 bool choose_compact(const DenseKernels& kernels) {
-  const char* set = std::getenv("BATON_CPU_WEIGHT_BITS");  // NOLINT(concurrency-mt-unsafe): baton never sets any
+  const char* set =
+      std::getenv("BATON_CPU_WEIGHT_BITS");  // NOLINT(concurrency-mt-unsafe): baton never sets any
   const std::string_view bits = set != nullptr ? set : "";
   if (bits.empty()) return kernels.prefers_compact;
   if (bits != "12" && bits != "16") reject("BATON_CPU_WEIGHT_BITS is '{}'; expected 12 or 16", bits);
@@ -35,7 +36,9 @@ void place_pairs(const BFloat16* rows, int64_t inputs, BFloat16* to) {
   };
   const auto front = [](Pairs a, Pairs b) { return __builtin_shufflevector(a, b, 0, 4, 1, 5); };
   const auto back = [](Pairs a, Pairs b) { return __builtin_shufflevector(a, b, 2, 6, 3, 7); };
-  const auto put = [&](int64_t group, Pairs pairs) { std::memcpy(to + group * kPairGroup, &pairs, sizeof pairs); };
+  const auto put = [&](int64_t group, Pairs pairs) {
+    std::memcpy(to + group * kPairGroup, &pairs, sizeof pairs);
+  };
   const Pairs a = front(row(0), row(2)), b = front(row(1), row(3));
   const Pairs c = back(row(0), row(2)), d = back(row(1), row(3));
   put(0, front(a, b));
@@ -68,7 +71,8 @@ void place_rows(const T* rows, int inputs, Range lanes, T* panel) {
 
 }  // namespace
 
-DenseWeights::DenseWeights(const DenseKernels& kernels) : kernels_(kernels), compact_(choose_compact(kernels)) {}
+DenseWeights::DenseWeights(const DenseKernels& kernels)
+    : kernels_(kernels), compact_(choose_compact(kernels)) {}
 
 size_t DenseWeights::packed_bytes(const PackedMatrix& matrix) const {
   const Panels all = panels(matrix);
@@ -119,7 +123,8 @@ void DenseWeights::store_compact(const BFloat16* plain, const Panels& panels, in
   const auto* from = reinterpret_cast<const uint8_t*>(plain);
   for (int64_t at = 0; at < panels.plane_bytes(); at += kStepBytes) {
     for (int plane = 0; plane < 4; ++plane, from += kStepBytes) {
-      uint8_t* to = plane < 3 ? panels.at(panel) + panels.header_bytes + plane * panels.plane_bytes() : fourth.data();
+      uint8_t* to =
+          plane < 3 ? panels.at(panel) + panels.header_bytes + plane * panels.plane_bytes() : fourth.data();
       std::memcpy(to + at, from, kStepBytes);
     }
   }
@@ -134,7 +139,8 @@ void DenseWeights::read_row(const PackedMatrix& matrix, int output, float* to) c
   const auto widen_lane = [&]<class T>(const T* panel) {
     for (int i = 0; i < matrix.inputs; ++i) to[i] = widen(panel[panel_index<T>(output % kLanes, i)]);
   };
-  if (!all.compact()) return visit_float_type(matrix.dtype, [&]<class T>(T) { widen_lane(all.at<T>(output / kLanes)); });
+  if (!all.compact())
+    return visit_float_type(matrix.dtype, [&]<class T>(T) { widen_lane(all.at<T>(output / kLanes)); });
   BFloat16* plain = staging(all);
   kernels_.read_panel(all, output / kLanes, plain);
   widen_lane(plain);

@@ -1,5 +1,5 @@
-// A product's innermost loop, in vector registers. Each output is one chain of multiply-adds over its inputs in order, so tiles of any
-// shape give the same bits.
+// A product's innermost loop, in vector registers. Each output is one chain of multiply-adds over its inputs
+// in order, so tiles of any shape give the same bits.
 #pragma once
 
 #include "kernels/cpu/math_inl.h"
@@ -43,7 +43,8 @@ BATON_INLINE void add_input(const float* x, int64_t x_stride, const W* group, in
 
 template <class V, int kRows, int kPanels, class X, class W>
 [[gnu::noinline]] void multiply_tile(const Tile<X, W>& tile) {
-  const int64_t panel_stride = tile.panel_stride, prefetch_stride = tile.prefetch_stride, x_stride = tile.x_stride;
+  const int64_t panel_stride = tile.panel_stride, prefetch_stride = tile.prefetch_stride,
+                x_stride = tile.x_stride;
   const int prefetch_step = tile.prefetch_step;
   constexpr bool kDot = std::is_same_v<X, BFloat16>;  // x is then padded to whole pairs
   V sums[kRows][kPanels];
@@ -56,7 +57,8 @@ template <class V, int kRows, int kPanels, class X, class W>
     BATON_UNROLL
     for (int r = 0; r < kRows; ++r) {
       BATON_UNROLL
-      for (int64_t p = 0; p < kPanels; ++p) sums[r][p] = V::load(tile.sums + r * tile.sums_stride + p * kLanes);
+      for (int64_t p = 0; p < kPanels; ++p)
+        sums[r][p] = V::load(tile.sums + r * tile.sums_stride + p * kLanes);
     }
   }
 

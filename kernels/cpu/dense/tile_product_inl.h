@@ -32,9 +32,11 @@ class TilePiece {
     for (int first = panels.begin; first < panels.end; first += 2) {
       const Range pair{first, std::min(panels.end, first + 2)};
       ahead_panel_ = first;
-      ahead_unit_ = (blocks_ == 1 ? std::min(steps_.begin + kStepsAhead, steps_.end) : steps_.end) * kStepLines;
+      ahead_unit_ =
+          (blocks_ == 1 ? std::min(steps_.begin + kStepsAhead, steps_.end) : steps_.end) * kStepLines;
       multiply_block<true>(rows_.begin, pair);
-      for (int row = rows_.begin + kBlockRows; row < rows_.end; row += kBlockRows) multiply_block<false>(row, pair);
+      for (int row = rows_.begin + kBlockRows; row < rows_.end; row += kBlockRows)
+        multiply_block<false>(row, pair);
     }
     finish_rows(kBlockRows);
   }

@@ -27,7 +27,8 @@ void matmul_plain(const Matmul& op, Range rows, Range panels) {
   for (int first = panels.begin; first < panels.end; first += step) {
     const Range group{first, std::min(panels.end, first + step)};
     tile.panels = weights.at<W>(first);
-    tile.prefetch = tiles == 1 ? weights.at<std::byte>(first) + stream_ahead : weights.at<std::byte>(group.end);
+    tile.prefetch =
+        tiles == 1 ? weights.at<std::byte>(first) + stream_ahead : weights.at<std::byte>(group.end);
     for (int row = rows.begin; row < rows.end; tile.prefetch += weights.bytes / tiles) {
       const Range taken{row, row + next_tile_rows(rows.end - row)};
       tile.x = op.x.row<X>(row);
@@ -42,14 +43,16 @@ void matmul_plain(const Matmul& op, Range rows, Range panels) {
 template <class V, bool kBFloat16>
 void matmul(const Matmul& op, Range rows, Range panels) {
   if constexpr (kBFloat16) {
-    if (op.weights.dtype == DType::kBFloat16) return matmul_plain<V, Bf16Input<V>, BFloat16>(op, rows, panels);
+    if (op.weights.dtype == DType::kBFloat16)
+      return matmul_plain<V, Bf16Input<V>, BFloat16>(op, rows, panels);
   }
   if (op.weights.dtype == DType::kFloat16) return matmul_plain<V, float, Float16>(op, rows, panels);
   matmul_plain<V, float, float>(op, rows, panels);
 }
 
 /// A few steps of each panel are restored into the first-level cache, and every tile of rows multiplies them.
-/// Prefetching is as above; with one tile, restoring and multiplying take short turns, so that memory never idles.
+/// Prefetching is as above; with one tile, restoring and multiplying take short turns, so that memory never
+/// idles.
 template <class V>
 void matmul_compact(const Matmul& op, Range rows, Range panels) {
   constexpr int kHeldSteps = 16, kStepsAhead = 4;

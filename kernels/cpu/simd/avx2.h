@@ -64,7 +64,8 @@ struct Avx2 {
 
   BATON_INLINE static void expand(const uint8_t* first, const uint8_t* second, const uint8_t* codes,
                                   const uint8_t* table, uint8_t* to) {
-    const __m256i highs = _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(table)));
+    const __m256i highs =
+        _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(table)));
     BATON_UNROLL
     for (int64_t i = 0; i < 8; ++i) {
       const __m256i nibbles = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(codes) + i);
@@ -72,7 +73,8 @@ struct Avx2 {
       for (int64_t half = 0; half < 2; ++half) {
         const __m256i code = (half == 0 ? nibbles : _mm256_srli_epi16(nibbles, 4)) & _mm256_set1_epi8(15);
         const __m256i high = _mm256_shuffle_epi8(highs, code);
-        const __m256i low = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(half == 0 ? first : second) + i);
+        const __m256i low =
+            _mm256_loadu_si256(reinterpret_cast<const __m256i*>(half == 0 ? first : second) + i);
         __m256i* out = reinterpret_cast<__m256i*>(to) + i / 2 * 8 + half * 4 + i % 2;
         _mm256_storeu_si256(out, _mm256_unpacklo_epi8(low, high));
         _mm256_storeu_si256(out + 2, _mm256_unpackhi_epi8(low, high));
