@@ -193,6 +193,8 @@ void add_router_flags(CLI::App& route, RouterCommand& command) {
               "How often each instance is checked [2]");
   flags.value("--health-check-timeout-secs", "SECONDS", options.health_timeout_seconds,
               "How long a check may take [5]");
+  flags.value("--failover-wait-secs", "SECONDS", options.failover_wait_seconds,
+              "How long a request that has lost its instance waits for another [30]");
   flags.value("--log-level", "LEVEL", command.log_level, "debug, info, warning or error [info]");
 }
 

@@ -84,8 +84,10 @@ router::Registration describe(const Config& config, const WorkerInfo& workers) {
 
 }  // namespace
 
-ReplicaSet::ReplicaSet(const HttpOptions& http, int count) : instance_id_(random_nonce()) {
+ReplicaSet::ReplicaSet(const HttpOptions& http, int count)
+    : instance_id_(random_nonce()), handover_key_(random_nonce()) {
   HttpOptions own = http;
+  own.handover_key = handover_key_;
   if (count > 1) {
     front_port_.emplace(http.host, http.port);
     own.host = "127.0.0.1";
@@ -132,6 +134,7 @@ std::vector<router::Registration> ReplicaSet::registrations() const {
     router::Registration& about = all.emplace_back(replica.about);
     about.address = address;
     about.instance_id = instance_id_;
+    about.handover_key = handover_key_;
   }
   return all;
 }

@@ -43,7 +43,7 @@ class ReplicaSet {
 
   void start_front();
 
-  const std::string instance_id_;
+  const std::string instance_id_, handover_key_;
   std::list<Replica> replicas_;
   std::optional<http::Listener> front_port_;
   std::optional<router::Router> front_;

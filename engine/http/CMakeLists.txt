@@ -1,7 +1,7 @@
 add_subdirectory(transport)
 
 baton_library(baton_http
-  SOURCES api_server.cpp call.cpp fields.cpp generation.cpp
+  SOURCES api_server.cpp call.cpp fields.cpp generation.cpp handover.cpp notes.cpp
           openai/logprobs.cpp openai/model_routes.cpp openai/prompts.cpp openai/reply.cpp
           openai/requests.cpp openai/sampling_fields.cpp openai/transfer_fields.cpp openai/unsupported.cpp
   PUBLIC baton_http_transport

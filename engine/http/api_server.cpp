@@ -10,6 +10,7 @@
 #include "common/errors.h"
 #include "engine/engine.h"
 #include "engine/http/generation.h"
+#include "engine/http/handover.h"
 #include "engine/http/openai/model_routes.h"
 #include "engine/http/openai/requests.h"
 #include "engine/http/transport/routes.h"
@@ -25,13 +26,12 @@ constexpr size_t kJobOverheadBytes = 8192;
 constexpr size_t kMaxRequestIdBytes = 256;
 constexpr auto kGrace = std::chrono::seconds(1);
 
-/// Sets the reply's header, and returns the id.
-std::string adopt_request_id(std::string id, std::string_view source, http::Exchange& exchange) {
+/// Sets the reply's header.
+void adopt_request_id(const std::string& id, std::string_view source, http::Exchange& exchange) {
   if (id.size() > kMaxRequestIdBytes) {
     reject_field(source, "{} has {} bytes; the limit is {}", source, id.size(), kMaxRequestIdBytes);
   }
   exchange.set_header("X-Request-Id", id);
-  return id;
 }
 
 /// Our address as the client knows it. A client that forges the header misleads only itself.
@@ -125,13 +125,19 @@ class Front {
       std::string id = fields.string("request_id").value_or("");
       if (const std::string& header_id = message.headers.at("x-request-id"); !header_id.empty())
         id = header_id;
-      const openai::CallContext context{
-          .engine = engine_,
-          .splitwise = splitwise_,
-          .local_address = reached_at(message),
-          .request_id = adopt_request_id(id.empty() ? fresh_id() : id, "request_id", *exchange),
-          .cached_tokens = options_.enable_prompt_tokens_details};
-      start_generation(read(fields, context), exchange, {engine_, server_, pool_});
+      Origin origin{.request_id = id.empty() ? fresh_id() : id,
+                    .created = std::time(nullptr),
+                    .arrived = std::chrono::steady_clock::now()};
+      const std::optional<Handover> handover = Handover::read(message, fields, options_.handover_key);
+      if (handover) handover->settle(origin);
+      adopt_request_id(origin.request_id, "request_id", *exchange);
+      Call call = read(fields, {.engine = engine_,
+                                .splitwise = splitwise_,
+                                .local_address = reached_at(message),
+                                .origin = origin,
+                                .cached_tokens = options_.enable_prompt_tokens_details});
+      if (handover) call = handover->continue_call(std::move(call), origin, engine_);
+      start_generation(std::move(call), exchange, {engine_, server_, pool_});
     });
   }
 

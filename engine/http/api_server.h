@@ -14,6 +14,7 @@ struct HttpOptions {
   std::string host = "127.0.0.1";
   int port = 8000;  // 0: any free port
   bool enable_prompt_tokens_details = false;
+  std::string handover_key;  // what a router must know to hand requests over; empty: none can
 };
 
 class ApiServer {

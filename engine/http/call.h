@@ -1,7 +1,9 @@
 // What every generation route turns its body into: requests for the engine, and a way to word the reply.
 #pragma once
 
+#include <chrono>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,7 +12,18 @@
 
 namespace baton {
 
-/// One API's wording of a reply. Used by one thread at a time.
+/// What is settled once for a call, whichever instances answer it.
+struct Origin {
+  std::string request_id;
+  int64_t created = 0;  // Unix time
+  std::chrono::steady_clock::time_point arrived;
+  std::optional<uint64_t> seed;  // from which requests that have none get theirs; unset: from the engine
+  /// Replace those of the body, unless there are none. A chat template may have put the date in them.
+  std::vector<std::vector<Token>> prompts;
+};
+
+/// One API's wording of a reply. Used by one thread at a time. Its state must follow from the updates alone,
+/// since a call that moves here is brought up to date by replaying them.
 class ReplyFormat {
  public:
   virtual ~ReplyFormat() = default;
@@ -24,11 +37,15 @@ class ReplyFormat {
 
   /// The unstreamed reply. `joined` has each request's updates joined into one, with its choices in order.
   virtual std::string body(std::vector<RequestUpdate> joined) = 0;
+
+  /// Whether a token's logprobs may go out with the events of a later update.
+  virtual bool holds_tokens_back() const = 0;
 };
 
 struct Call {
   std::vector<Request> requests;  // each has passed Engine::check; with none, the reply has no choice
   bool stream = false;
+  std::string stream_type = "text/event-stream; charset=utf-8";
   std::unique_ptr<ReplyFormat> format;
 };
 

@@ -31,6 +31,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
         exchange_(std::move(exchange)),
         format_(std::move(call.format)),
         stream_(call.stream),
+        stream_type_(call.stream_type),
         request_count_(call.requests.size()),
         mail_{.last = call.requests.empty()},
         unfinished_(request_count_) {}
@@ -46,8 +47,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
     exchange_->on_hang_up([self = shared_from_this()] { self->abort(); });
     if (stream_) {
       exchange_->set_header("Cache-Control", "no-cache");
-      exchange_->begin(200, "text/event-stream; charset=utf-8",
-                       format_->failure_events(http::Error::shutting_down()));
+      exchange_->begin(200, stream_type_, format_->failure_events(http::Error::shutting_down()));
     }
     release();
   }
@@ -82,6 +82,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
     mail_.last = update.last && --unfinished_ == 0;
     mail_.error = std::move(update.error);
     mail_.work += work_in(update);
+    all_work_ += work_in(update);
     mail_.updates.emplace_back(index, std::move(update));
     schedule();
   }
@@ -98,7 +99,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
     if (!due || busy_ || aborted_) return;
     busy_ = true;
     auto task = [self = shared_from_this()] { self->deliver(); };
-    if (mail_.work > kLightWork) {
+    // The end of a stream of frames may word a whole reply.
+    if ((mail_.last ? all_work_ : mail_.work) > kLightWork) {
       services_.pool.post(std::move(task));
     } else {
       services_.server.post(std::move(task));
@@ -148,12 +150,13 @@ class Generation : public std::enable_shared_from_this<Generation> {
   const std::shared_ptr<http::Exchange> exchange_;
   const std::unique_ptr<ReplyFormat> format_;
   const bool stream_;
+  const std::string stream_type_;
   const size_t request_count_;
   std::vector<RequestHandle> handles_;  // fixed before any other thread reads it
 
   std::mutex mutex_;
   Mail mail_;
-  size_t unfinished_;
+  size_t unfinished_, all_work_ = 0;
   bool busy_ = true;  // starting, or a delivery is posted or running
   bool aborted_ = false;
 };

@@ -7,8 +7,8 @@ namespace baton::router {
 namespace {
 
 /// Written so that NaN fails.
-void check_seconds(std::string_view flag, double value) {
-  if (!(value >= 0.01 && value <= 1e7)) reject("{} is {}; expected 0.01 to 10000000", flag, value);
+void check_seconds(std::string_view flag, double value, double least = 0.01) {
+  if (!(value >= least && value <= 1e7)) reject("{} is {}; expected {} to 10000000", flag, value, least);
 }
 
 }  // namespace
@@ -18,6 +18,7 @@ void Options::check() const {
   check_seconds("--request-timeout-secs", request_timeout_seconds);
   check_seconds("--health-check-interval-secs", health_interval_seconds);
   check_seconds("--health-check-timeout-secs", health_timeout_seconds);
+  check_seconds("--failover-wait-secs", failover_wait_seconds, 0);
   if (cluster_key.empty() && !is_loopback(host)) {
     reject(
         "on --host '{}' any machine could register and be sent your users' requests; give the router and "

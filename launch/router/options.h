@@ -16,6 +16,7 @@ struct Options {
   double request_timeout_seconds = 1800;
   double health_interval_seconds = 2;
   double health_timeout_seconds = 5;
+  double failover_wait_seconds = 30;
 
   /// Throws InputError naming the flag of the first value that cannot work.
   void check() const;

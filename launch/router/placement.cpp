@@ -1,6 +1,7 @@
 #include "launch/router/placement.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 namespace baton::router {
@@ -72,6 +73,19 @@ Placement Placer::choose(std::span<const InstancePtr> instances, const PromptKey
   return {.server = server,
           .prefill = cheapest(prefills, [&](const Instance& candidate) { return cost(candidate, *prompt); }),
           .matched_bytes = matched_bytes(*server, *prompt)};
+}
+
+Placement Placer::choose_heir(std::span<const InstancePtr> instances, const PromptKey& prompt,
+                              std::span<const InstancePtr> tried, const Instance& author, bool begun) const {
+  for (const bool needs_alike : {true, false}) {
+    std::vector<InstancePtr> fit;
+    std::ranges::copy_if(instances, std::back_inserter(fit), [&](const InstancePtr& one) {
+      return one->about.role != server_role() ||
+             (one->about.takes_handovers() && (!needs_alike || alike(*one, author)));
+    });
+    if (Placement placement = choose(fit, &prompt, tried); placement.server) return placement;
+  }
+  return begun ? Placement() : choose(instances, &prompt, tried);
 }
 
 void Placer::record(const Placement& placement, const PromptKey& prompt) {

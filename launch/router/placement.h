@@ -17,6 +17,7 @@ struct Instance {
   const Registration about;
   PrefixIndex prefixes;
   bool healthy = true;
+  bool left = false;       // in good order
   int load = 0;            // prompts that it is answering; for a prefill instance, those with no token yet
   uint64_t placed = 0;     // prompts so far
   uint64_t last_turn = 0;  // the number of the last one, among all instances' prompts
@@ -44,6 +45,10 @@ class Placer {
   /// Chooses among the healthy instances that are not in `tried`. A request with no prompt needs no prefill.
   Placement choose(std::span<const InstancePtr> instances, const PromptKey* prompt,
                    std::span<const InstancePtr> tried = {}) const;
+  /// The same for a request whose last tokens came from `author`. It prefers an instance that can go on from
+  /// there, and among those one that computes the same bits. If the reply has `begun`, no other will do.
+  Placement choose_heir(std::span<const InstancePtr> instances, const PromptKey& prompt,
+                        std::span<const InstancePtr> tried, const Instance& author, bool begun) const;
   /// Notes that the prompt went there. The caller takes it off each one's `load` again.
   void record(const Placement& placement, const PromptKey& prompt);
 

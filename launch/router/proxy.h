@@ -3,10 +3,12 @@
 
 #include <memory>
 #include <optional>
+#include <random>
 #include <unordered_set>
 
 #include "common/futex.h"
 #include "engine/http/transport/exchange.h"
+#include "launch/router/journal.h"
 #include "launch/router/roster.h"
 
 namespace baton::router {
@@ -21,27 +23,32 @@ struct ProxiedRequest {
 /// Only the server's I/O thread may use it.
 class Proxy {
  public:
-  /// The most instances that get to see one request, in case it is the request that kills them.
-  static constexpr int kMaxDeliveries = 3;
-
-  Proxy(const Options& options, Roster& roster, Upstream& upstream, RouterMetrics& metrics);
+  Proxy(const Options& options, http::Server& server, Roster& roster, Upstream& upstream,
+        RouterMetrics& metrics);
 
   void forward(ProxiedRequest request, std::shared_ptr<http::Exchange> exchange);
-  /// Stops waiting for an instance's replies.
-  void abandon(const Instance& instance, const std::string& cause);
+  /// Takes requests away from an instance: all of them if it is lost, otherwise those that can move now.
+  void relieve(const Instance& instance, Roster::Trouble trouble, const std::string& cause);
   /// Why no request could be placed now.
   std::optional<http::Error> outage() const;
+  /// The bodies and journals of the open requests.
+  size_t kept_bytes() const { return budget_.used(); }
 
  private:
   class Relay;
 
+  /// Whether an instance that takes handovers is registered, healthy or not.
+  bool expects_server() const;
+
   const Options& options_;
+  http::Server& server_;
   Roster& roster_;
   Upstream& upstream_;
   RouterMetrics& metrics_;
   Placer placer_;
+  Budget budget_;
+  std::mt19937_64 seeds_;
   std::unordered_set<std::shared_ptr<Relay>> relays_;
-  size_t open_bytes_ = 0;
 };
 
 }  // namespace baton::router

@@ -88,6 +88,7 @@ Registration Registration::from_json(const Json& body) {
   about.protocols = read_protocols(body["transfer_protocol"]);
   about.numerics_id = optional_word(body, "numerics_id");
   about.instance_id = optional_word(body, "instance_id");
+  about.handover_key = optional_word(body, "handover_key");
   if (!body["cache_tokens"].is_null())
     about.cache_tokens = read_number(body, "cache_tokens", 0, int64_t{1} << 50);
   return about;
@@ -103,7 +104,8 @@ Json Registration::to_json() const {
                       {"transfer_protocol", Json::Array(protocols.begin(), protocols.end())},
                       {"numerics_id", numerics_id},
                       {"instance_id", instance_id},
-                      {"cache_tokens", cache_tokens}};
+                      {"cache_tokens", cache_tokens},
+                      {"handover_key", handover_key}};
 }
 
 std::string Registration::name() const {

@@ -29,6 +29,9 @@ struct Registration {
   std::string numerics_id;
   std::string instance_id;              // new with each start, so a restart is not taken for a reminder
   std::optional<int64_t> cache_tokens;  // that its prefix cache can hold
+  std::string handover_key;             // a secret, new with each start
+
+  bool takes_handovers() const { return !handover_key.empty(); }
 
   /// Unknown fields are ignored. Throws InputError naming the field.
   static Registration from_json(const Json& body);

@@ -4,10 +4,13 @@
 
 #include <algorithm>
 
+#include "engine/http/transport/handover_wire.h"
+
 namespace baton::router {
 namespace {
 
-constexpr std::string_view kTransferFields[] = {"disaggregate_info", "kv_transfer_params"};
+constexpr std::string_view kInternalFields[] = {"disaggregate_info", "kv_transfer_params",
+                                                http::handover::kMember};
 
 /// Strings without their quotes and ids at a fixed width, so that a longer prompt begins with a shorter one.
 void flatten(const Json& value, std::string& bytes) {
@@ -47,11 +50,11 @@ size_t end_of_member(std::string_view text, size_t at) {
   return at;
 }
 
-bool is_transfer_field(std::string_view quoted) {
+bool is_internal_field(std::string_view quoted) {
   const std::string name = quoted.find('\\') == std::string_view::npos
                                ? std::string(quoted.substr(1, quoted.size() - 2))
                                : Json::parse(quoted).as_string();
-  return std::ranges::count(kTransferFields, name) > 0;
+  return std::ranges::count(kInternalFields, name) > 0;
 }
 
 }  // namespace
@@ -78,22 +81,22 @@ std::optional<Json> parse_object(std::string_view text) {
   return Json::parse(text);
 }
 
-std::string without_transfer_fields(std::string object, const Json& parsed) {
+std::string without_internal_fields(std::string object, const Json& parsed) {
   const auto present = [&](std::string_view name) { return parsed.find(name) != nullptr; };
-  if (std::ranges::none_of(kTransferFields, present)) return object;
+  if (std::ranges::none_of(kInternalFields, present)) return object;
   const std::string_view text = object;
   std::string kept = "{";
   for (size_t begin = text.find('"'); begin != std::string_view::npos;) {
     const size_t name_end = end_of_string(text, begin), end = end_of_member(text, name_end);
-    if (!is_transfer_field(text.substr(begin, name_end - begin)))
+    if (!is_internal_field(text.substr(begin, name_end - begin)))
       kept.append(kept.size() > 1 ? "," : "").append(text.substr(begin, end - begin));
     begin = text.find('"', end);
   }
   return kept + '}';
 }
 
-std::string with_member(std::string_view object, std::string_view name, const Json& value) {
-  return fmt::format("{},{}:{}}}", object.substr(0, object.rfind('}')), Json(name).dump(), value.dump());
+std::string with_member(std::string_view object, std::string_view name, std::string_view value) {
+  return fmt::format("{},{}:{}}}", object.substr(0, object.rfind('}')), Json(name).dump(), value);
 }
 
 }  // namespace baton::router

@@ -20,10 +20,11 @@ std::optional<PromptKey> read_prompt_key(std::string_view path, const Json& body
 std::optional<Json> parse_object(std::string_view text);
 
 /// `object` is valid JSON text, and `parsed` its value. Removes the members by which a client could point an
-/// instance at an address of its own choice, however often and in whatever spelling they occur.
-std::string without_transfer_fields(std::string object, const Json& parsed);
+/// instance at an address of its own choice or give it notes, however often and in whatever spelling they
+/// occur.
+std::string without_internal_fields(std::string object, const Json& parsed);
 
-/// `object` is valid JSON text with a member or more.
-std::string with_member(std::string_view object, std::string_view name, const Json& value);
+/// `object` is valid JSON text with a member or more, and `value` is JSON text.
+std::string with_member(std::string_view object, std::string_view name, std::string_view value);
 
 }  // namespace baton::router

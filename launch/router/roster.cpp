@@ -15,12 +15,12 @@ std::string title(const Registration& about) {
 }  // namespace
 
 Roster::Roster(const Options& options, http::Server& server, Upstream& upstream, RouterMetrics& metrics,
-               LossHandler on_loss)
+               TroubleHandler on_trouble)
     : options_(options),
       server_(server),
       upstream_(upstream),
       metrics_(metrics),
-      on_loss_(std::move(on_loss)) {
+      on_trouble_(std::move(on_trouble)) {
   check_all_later();
 }
 
@@ -43,7 +43,9 @@ void Roster::leave(const Registration& about) {
   const InstancePtr known = find(about);
   if (!known || (!about.instance_id.empty() && about.instance_id != known->about.instance_id)) return;
   log::info("{} has left", title(known->about));
+  known->left = true;
   remove(known);
+  on_trouble_(*known, Trouble::kDoubtful, "it has left");
 }
 
 void Roster::suspect(const InstancePtr& instance, const std::string& cause) {
@@ -84,7 +86,7 @@ std::string Roster::admit(const Registration& about) {
     log::warning("{} and {} have different numerics ids, so a reply's bits will depend on its placement",
                  title(about), title((*unlike)->about));
   }
-  for (const InstancePtr& other : earlier) on_loss_(*other, "it has restarted");
+  for (const InstancePtr& other : earlier) on_trouble_(*other, Trouble::kLost, "it has restarted");
   return "";
 }
 
@@ -114,6 +116,7 @@ void Roster::check(const InstancePtr& instance) {
     watches_[instance].checking = false;
     if (ours) return log::debug("cannot check {} for now: {}", title(instance->about), fault);
     set_health(instance, fault);
+    if (!fault.empty()) on_trouble_(*instance, Trouble::kDoubtful, fault);
   });
 }
 
@@ -136,7 +139,7 @@ void Roster::set_health(const InstancePtr& instance, const std::string& fault) {
   log::warning("{} is dropped: {}", title(instance->about), fault);
   metrics_.dropped_instances.add(1);
   remove(instance);
-  on_loss_(*instance, "it failed its health checks: " + fault);
+  on_trouble_(*instance, Trouble::kLost, "it failed its health checks: " + fault);
 }
 
 }  // namespace baton::router

@@ -20,13 +20,16 @@ class Roster {
   static constexpr size_t kMaxInstances = 4096;
   static constexpr int kMaxFailedChecks = 3;
 
-  /// Told of an instance whose open requests will not be answered.
-  using LossHandler = std::function<void(const Instance&, const std::string& cause)>;
+  enum class Trouble {
+    kDoubtful,  // it has left or failed a check, so its open requests may be better off elsewhere
+    kLost,      // they will not be answered
+  };
+  using TroubleHandler = std::function<void(const Instance&, Trouble, const std::string& cause)>;
   /// Gets why the instance was refused, or an empty string.
   using JoinHandler = std::function<void(const std::string& refusal)>;
 
   Roster(const Options& options, http::Server& server, Upstream& upstream, RouterMetrics& metrics,
-         LossHandler on_loss);
+         TroubleHandler on_trouble);
 
   const std::vector<InstancePtr>& instances() const { return instances_; }
 
@@ -34,7 +37,7 @@ class Roster {
   void join(const Registration& about, JoinHandler done);
   /// Takes an instance that is part of this process, and so is never dropped.
   void adopt(const Registration& about);
-  /// Its open requests go on. An instance that has taken its place meanwhile stays.
+  /// An instance that has taken its place meanwhile stays.
   void leave(const Registration& about);
   /// A request to it has failed, which counts as a failed check. It is checked again at once.
   void suspect(const InstancePtr& instance, const std::string& cause);
@@ -58,7 +61,7 @@ class Roster {
   http::Server& server_;
   Upstream& upstream_;
   RouterMetrics& metrics_;
-  const LossHandler on_loss_;
+  const TroubleHandler on_trouble_;
   std::vector<InstancePtr> instances_;
   std::map<InstancePtr, Watch> watches_;  // one for each instance
 };

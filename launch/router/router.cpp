@@ -1,5 +1,6 @@
 #include "launch/router/router.h"
 
+#include "engine/http/transport/handover_wire.h"
 #include "engine/http/transport/routes.h"
 #include "engine/http/transport/work_pool.h"
 #include "launch/router/admission.h"
@@ -21,9 +22,11 @@ struct Core {
   Core(const Options& options, http::Server& server, const std::string& name)
       : upstream(server.context(), name),
         roster(options, server, upstream, metrics,
-               [this](const Instance& lost, const std::string& cause) { proxy.abandon(lost, cause); }),
+               [this](const Instance& instance, Roster::Trouble trouble, const std::string& cause) {
+                 proxy.relieve(instance, trouble, cause);
+               }),
         admission(options, roster, metrics),
-        proxy(options, roster, upstream, metrics) {}
+        proxy(options, server, roster, upstream, metrics) {}
 
   RouterMetrics metrics;
   Upstream upstream;
@@ -83,6 +86,7 @@ class Router::Front {
     routes.add("POST", "/ping", alive);
     routes.add("GET", "/metrics", [this](const http::Message&, const ExchangePtr& exchange) {
       const std::string engines = replicas_ ? merge_engine_metrics(replicas_->metrics()) : "";
+      core_->metrics.kept_bytes.set(static_cast<double>(core_->proxy.kept_bytes()));
       exchange->reply(200, "text/plain; version=0.0.4; charset=utf-8",
                       engines + core_->metrics.render(core_->roster.instances()));
     });
@@ -131,10 +135,11 @@ class Router::Front {
   /// Any thread may call.
   ProxiedRequest prepare(http::Message message, Clock::time_point arrival) const {
     if (replicas_) message.headers[http::kLocalAddressHeader] = message.local_address;
+    if (!replicas_) message.headers.erase(http::handover::kHeader);
     std::optional<PromptKey> prompt;
     if (const std::optional<Json> body = parse_object(message.body)) {
       prompt = read_prompt_key(message.path, *body, seed_);
-      if (!replicas_) message.body = without_transfer_fields(std::move(message.body), *body);
+      if (!replicas_) message.body = without_internal_fields(std::move(message.body), *body);
     }
     return {.request = {.method =
                             message.method == "HEAD" ? "GET" : message.method,  // the exchange drops the body

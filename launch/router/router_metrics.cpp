@@ -40,9 +40,14 @@ RouterMetrics::RouterMetrics()
       retries(counter(registry_, "retries", "Requests sent on to another instance.")),
       without_prefill(counter(registry_, "without_prefill", "Prompts sent to a decode instance alone.")),
       crossings(
-          counter(registry_, "numerics_crossings", "Prompts given to a pair with unequal numerics ids.")),
+          counter(registry_, "numerics_crossings", "Requests that passed between unequal numerics ids.")),
       prompt_bytes(counter(registry_, "prompt_bytes", "Bytes of the prompts that were placed.")),
       matched_bytes(counter(registry_, "matched_bytes", "Prompt bytes that their instance had seen before.")),
+      resumed(counter(registry_, "resumed", "Times that an instance went on from another's tokens.")),
+      stopped(
+          counter(registry_, "stopped", "Requests given up because too many instances ended under them.")),
+      waiting(registry_.gauge("baton:router_waiting_requests", "Requests that wait for an instance.", {})),
+      kept_bytes(registry_.gauge("baton:router_kept_bytes", "The bodies and notes of open requests.", {})),
       refused_registrations(counter(registry_, "refused_registrations", "Registrations that were refused.")),
       dropped_instances(
           counter(registry_, "dropped_instances", "Instances dropped for failed health checks.")),

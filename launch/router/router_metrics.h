@@ -19,6 +19,7 @@ class RouterMetrics {
 
   metrics::Value &answered, &hung_up, &failed, &unplaced;  // how requests ended
   metrics::Value &retries, &without_prefill, &crossings, &prompt_bytes, &matched_bytes;
+  metrics::Value &resumed, &stopped, &waiting, &kept_bytes;
   metrics::Value &refused_registrations, &dropped_instances;
   metrics::Histogram& first_byte_seconds;
 };

@@ -13,7 +13,7 @@ namespace {
 
 using Verdict = Challenges::Verdict;
 
-std::string cleaned(const std::string& text) { return without_transfer_fields(text, *parse_object(text)); }
+std::string cleaned(const std::string& text) { return without_internal_fields(text, *parse_object(text)); }
 
 std::vector<uint64_t> chunks(const Json::Object& body) {
   return read_prompt_key("/v1/any", body, 1).value().chunks;
@@ -24,7 +24,7 @@ bool begins_with(const std::vector<uint64_t>& whole, const std::vector<uint64_t>
          std::equal(start.begin(), start.end(), whole.begin());
 }
 
-TEST(RequestBody, TransferFieldsGoAndAllElseStaysByteForByte) {
+TEST(RequestBody, InternalFieldsGoAndAllElseStaysByteForByte) {
   const std::vector<std::string> names = {R"("a")", R"("\"},")", R"("\\")", R"("disaggregate_info2")"};
   const std::vector<std::string> banned = {R"("disaggregate_info")", R"("kv\u005ftransfer_params")"};
   const std::vector<std::string> values = {"1.0",     " 18446744073709551615 ",
@@ -45,7 +45,7 @@ TEST(RequestBody, TransferFieldsGoAndAllElseStaysByteForByte) {
 }
 
 TEST(RequestBody, AMemberIsAddedAtTheEnd) {
-  EXPECT_EQ(with_member(" {\"a\": {\"b\":1.50} }\n", "c", 2), " {\"a\": {\"b\":1.50} ,\"c\":2}");
+  EXPECT_EQ(with_member(" {\"a\": {\"b\":1.50} }\n", "c", "2"), " {\"a\": {\"b\":1.50} ,\"c\":2}");
 }
 
 TEST(RequestBody, ALongerPromptsKeyBeginsWithAShorterOnes) {

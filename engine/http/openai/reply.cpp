@@ -90,6 +90,8 @@ class Reply final : public ReplyFormat {
     return fmt::format("{},\"choices\":[{}]}}", text, choices);
   }
 
+  bool holds_tokens_back() const override { return options_.tokens_per_chunk > 1; }
+
  private:
   struct PromptState {
     std::vector<ScoredToken> scores;
@@ -143,7 +145,7 @@ class Reply final : public ReplyFormat {
   }
 
   Json chunk(size_t request, const ChoiceUpdate& update, Json choice) {
-    const std::chrono::duration<double, std::micro> elapsed = Clock::now() - arrived_;
+    const std::chrono::duration<double, std::micro> elapsed = Clock::now() - options_.arrived;
     choice.set("arrival_time", std::round(elapsed.count()) / 1e6);
     Json::Array choices;
     choices.push_back(std::move(choice));
@@ -226,7 +228,6 @@ class Reply final : public ReplyFormat {
 
   const ReplyOptions options_;
   const LogprobWriter logprobs_;
-  const Clock::time_point arrived_ = Clock::now();
   std::string chunk_start_;  // the members that every chunk repeats, written once
   std::vector<PromptState> prompts_;
   std::vector<ChoiceState> choices_;

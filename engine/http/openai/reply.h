@@ -1,6 +1,7 @@
 // Replies and event streams in OpenAI's form, with vLLM's and FastDeploy's additions.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <string>
@@ -23,6 +24,7 @@ struct ReplyOptions {
   Api api = Api::kCompletions;
   std::string id;
   int64_t created = 0;
+  std::chrono::steady_clock::time_point arrived;
   std::string model;
   std::string fingerprint;
   std::string role;  // of a chat reply

@@ -1,8 +1,8 @@
 #include "engine/http/openai/requests.h"
 
 #include <algorithm>
-#include <ctime>
 #include <map>
+#include <random>
 
 #include "common/errors.h"
 #include "engine/engine.h"
@@ -70,8 +70,9 @@ Draft start_draft(Api api, Fields& fields, const CallContext& context) {
 
   Draft draft{.shared = read_shared_fields(fields, model)};
   draft.reply = {.api = api,
-                 .id = (api == Api::kChat ? "chatcmpl-" : "cmpl-") + context.request_id,
-                 .created = std::time(nullptr),
+                 .id = (api == Api::kChat ? "chatcmpl-" : "cmpl-") + context.origin.request_id,
+                 .created = context.origin.created,
+                 .arrived = context.origin.arrived,
                  .model = model.names.front(),
                  .fingerprint = context.engine.numerics_id(),
                  .choices = draft.shared.choices,
@@ -158,9 +159,18 @@ void check(const Engine& engine, const Request& request, const Draft& draft) {
   }
 }
 
+void restore_prompts(const Origin& origin, Draft& draft) {
+  if (origin.prompts.empty()) return;
+  if (origin.prompts.size() != draft.prompts.size())
+    reject("the notes have {} prompts, and the request has {}", origin.prompts.size(), draft.prompts.size());
+  for (size_t i = 0; i < draft.prompts.size(); ++i) draft.prompts[i].tokens = origin.prompts[i];
+}
+
 /// Makes a checked request of each prompt.
-std::vector<Request> make_requests(Fields& fields, Draft& draft, Engine& engine) {
+std::vector<Request> make_requests(Fields& fields, Draft& draft, const CallContext& context) {
+  Engine& engine = context.engine;
   truncate_prompts(fields, draft, engine.max_model_len());
+  restore_prompts(context.origin, draft);
   check_multiplication(draft);
   const int64_t seed = fields.integer64("seed").value_or(-1);
   draft.shared.created = draft.reply.created;
@@ -176,9 +186,10 @@ std::vector<Request> make_requests(Fields& fields, Draft& draft, Engine& engine)
     requests.push_back(std::move(request));
   }
   check_repetition(draft.reply);
-  for (Request& request : requests) {
-    request.sampling.seed = seed == -1 ? engine.fresh_seed() : static_cast<uint64_t>(seed);
-  }
+  std::mt19937_64 settled(context.origin.seed.value_or(0));
+  const auto fresh_seed = [&] { return context.origin.seed ? settled() : engine.fresh_seed(); };
+  for (Request& request : requests)
+    request.sampling.seed = seed == -1 ? fresh_seed() : static_cast<uint64_t>(seed);
   return requests;
 }
 
@@ -207,7 +218,7 @@ Call read_completion(Fields& fields, const CallContext& context) {
   }
   draft.prompts = read_completion_prompts(fields, model.tokenizer);
 
-  std::vector<Request> requests = make_requests(fields, draft, context.engine);
+  std::vector<Request> requests = make_requests(fields, draft, context);
   for (size_t i = 0; reply.echo && i < requests.size(); ++i) {
     std::optional<std::string>& text = draft.prompts[i].text;
     reply.prompts[i].echo = text ? std::move(*text) : model.tokenizer.decode(requests[i].prompt, false);
@@ -230,7 +241,7 @@ Call read_chat_completion(Fields& fields, const CallContext& context) {
   draft.prompts.push_back(std::move(chat.prompt));
   draft.reply.role = std::move(chat.role);
 
-  std::vector<Request> requests = make_requests(fields, draft, context.engine);
+  std::vector<Request> requests = make_requests(fields, draft, context);
   if (draft.reply.echo) draft.reply.prompts.front().echo = std::move(chat.opening);
   return make_call(std::move(requests), draft, model.tokenizer);
 }

@@ -17,7 +17,7 @@ struct CallContext {
   Engine& engine;
   const SplitwiseConfig& splitwise;
   std::string local_address;   // at which the client reached this instance
-  std::string request_id;      // follows "cmpl-" or "chatcmpl-" in the reply's id
+  const Origin& origin;        // its id follows "cmpl-" or "chatcmpl-" in the reply's
   bool cached_tokens = false;  // report them in the usage
 };
 
