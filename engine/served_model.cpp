@@ -4,6 +4,7 @@
 
 #include "common/errors.h"
 #include "common/log.h"
+#include "engine/text/tokenizer/byte_alphabet.h"
 #include "worker/registry.h"
 
 namespace baton {
@@ -79,6 +80,28 @@ int context_length(std::optional<int> requested, const ModelSpec& spec) {
   return requested.value_or(longest);
 }
 
+/// The first ids are the bytes, and each later one reads as its number.
+Tokenizer stand_in_tokenizer(int size) {
+  Json::Object vocabulary;
+  for (int id = 0; id < size; ++id) {
+    const std::string text = id < 256 ? std::string(1, static_cast<char>(id)) : fmt::format("<{}>", id);
+    vocabulary.emplace_back(tok::spell_bytes(text), id);
+  }
+  const Json bytes = Json::Object{{"type", "ByteLevel"}, {"add_prefix_space", false}, {"use_regex", false}};
+  const Json model =
+      Json::Object{{"type", "BPE"}, {"vocab", std::move(vocabulary)}, {"merges", Json::Array{}}};
+  return Tokenizer::from_json(Json::Object{{"model", model}, {"pre_tokenizer", bytes}, {"decoder", bytes}},
+                              {});
+}
+
+Tokenizer read_tokenizer(const Config& config, const fs::path& folder, const ModelSpec& spec) {
+  if (config.load.load_format != "dummy" || !config.model.tokenizer.empty() ||
+      fs::exists(folder / "tokenizer.json"))
+    return Tokenizer::from_folder(folder);
+  log::info("there is no tokenizer.json, so text is read as bytes");
+  return stand_in_tokenizer(spec.vocab_size);
+}
+
 }  // namespace
 
 ServedModel read_served_model(const Config& config, const fs::path& folder,
@@ -90,7 +113,7 @@ ServedModel read_served_model(const Config& config, const fs::path& folder,
       .folder = folder,
       .spec = spec,
       .max_model_len = context_length(options.max_model_len, spec),
-      .tokenizer = Tokenizer::from_folder(tokenizer_folder),
+      .tokenizer = read_tokenizer(config, tokenizer_folder, spec),
       .spec_fingerprint = fingerprint(spec)};
   const Json& special_tokens = model.tokenizer.special_tokens();
   model.chat = ChatTemplates::from_folder(tokenizer_folder, options.chat_template, special_tokens);

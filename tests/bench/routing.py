@@ -1,6 +1,6 @@
 """Measures what the router adds to a call, and its two policies on chats of several turns.
 
-    python3 tests/bench/routing.py MODEL
+    PYTHONPATH=tests/e2e python3 tests/bench/routing.py MODEL
 
 The added time is measured on a tiny model, where it is easiest to see, in pairs of calls that take turns at
 going first. The chats run on MODEL, one thread for each instance. Run it on an otherwise idle machine.
@@ -17,30 +17,29 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from serving import BUILD, LOOPBACK, Server, started
+from checkpoints import MODELS
+from fleet import Router
+from server import Server, wait_until
 
-TINY_MODEL = BUILD.parent / "tests/fixtures/models/llama"
+TINY_MODEL = MODELS / "llama"
 WORDS = ["river", "stone", "light", "paper", "green", "north", "table", "music", "seven", "cloud", "horse"]
 
 
 @contextlib.contextmanager
-def fleet(model: object, instances: int, policy: str) -> Iterator[tuple[Server, list[Server]]]:
+def fleet(model: Path | str, instances: int, policy: str) -> Iterator[tuple[Server, list[Server]]]:
     with contextlib.ExitStack() as stack:
-        router = stack.enter_context(started([BUILD / "baton", "router", "--policy", policy]))
-        serve = [BUILD / "baton", "serve", model, "--threads", 1, "--enable-prompt-tokens-details"]
-        servers = [stack.enter_context(started([*serve, "--router", router.url])) for _ in range(instances)]
-        deadline = time.monotonic() + 60
-        while json.load(LOOPBACK.open(f"{router.url}/registered_number", timeout=60))["mixed"] < instances:
-            if time.monotonic() > deadline:
-                raise RuntimeError("the instances did not register")
-            time.sleep(0.05)
+        router = stack.enter_context(Router("--policy", policy))
+        flags = ["--threads", 1, "--enable-prompt-tokens-details", "--router", router.url]
+        servers = [stack.enter_context(Server(model, *flags)) for _ in range(instances)]
+        wait_until(lambda: router.get("/registered_number").json()["mixed"] == instances, "the instances")
         yield router, servers
 
 
 def connect(server: Server) -> contextlib.closing[http.client.HTTPConnection]:
-    return contextlib.closing(http.client.HTTPConnection(server.url.removeprefix("http://"), timeout=600))
+    return contextlib.closing(server.connect())
 
 
 def timed(connection: http.client.HTTPConnection, path: str, body: bytes | None) -> tuple[float, bytes]:

@@ -86,6 +86,14 @@ def test_random_weights_need_no_files_and_are_the_same_on_any_ranks(serve, tmp_p
     assert three.log.count("the weights are random") == 1
 
 
+def test_random_weights_need_only_a_config(serve, tmp_path):
+    (tmp_path / "config.json").write_bytes((MODELS / "llama/config.json").read_bytes())
+    server = serve(tmp_path, "--load-format", "dummy")
+    assert server.call("/tokenize", prompt="a é")["tokens"] == list("a é".encode())
+    assert server.complete("a é", max_tokens=2, logit_bias={"300": 100})["choices"][0]["text"] == "<300><300>"
+    assert "tokenizer.json" in refusal(tmp_path, "--load-format", "dummy", "--tokenizer", tmp_path)
+
+
 def test_a_deep_model_of_random_weights_stays_finite_and_heeds_its_input(serve, tmp_path):
     folder = without_weights("llama", tmp_path, {"num_hidden_layers": 32, "tie_word_embeddings": False})
     server = serve(folder, "--load-format", "dummy")

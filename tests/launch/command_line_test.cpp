@@ -228,7 +228,7 @@ TEST(CommandLine, HelpAndVersionArePrinted) {
 
 TEST(CommandLine, TheManualHasEveryFlagOfTheHelp) {
   const std::string manual = read_text_file(test::fixture("../../docs/command-line.md"));
-  const std::string help = printed("serve --help") + printed("router --help");
+  const std::string help = printed("serve --help") + printed("router --help") + printed("bench --help");
   const std::regex flag("--[a-z-]+");
   for (std::sregex_iterator match(help.begin(), help.end(), flag), end; match != end; ++match) {
     EXPECT_TRUE(manual.find(match->str()) != std::string::npos) << match->str();

@@ -40,6 +40,18 @@ TEST(RandomWeights, AnyPartOfATensorReadsAsInTheWhole) {
   }
 }
 
+TEST(RandomWeights, AMatrixIsNormallyDistributed) {
+  std::vector<float> values(size_t{kRows} * kInputs);
+  const auto state = two_random_matrices(DType::kFloat32);
+  state->read(*state->find("a"), 0, std::as_writable_bytes(std::span(values)));
+  for (const double z : {-2.5, -2.0, -1.0, -0.3, 0.3, 1.0, 2.0, 2.5}) {
+    const double expected = std::erfc(-z / std::sqrt(2)) / 2, count = kRows * kInputs;
+    const auto below =
+        std::ranges::count_if(values, [&](float value) { return value * std::sqrt(kInputs) < z; });
+    EXPECT_NEAR(below / count, expected, 4 * std::sqrt(expected * (1 - expected) / count)) << z;
+  }
+}
+
 TEST(RandomWeights, AMatrixOfAnyTypeIsCentredAndKeepsTheScaleOfItsInput) {
   for (const DType dtype : {DType::kBFloat16, DType::kFloat16, DType::kFloat32}) {
     const auto state = two_random_matrices(dtype);

@@ -9,67 +9,87 @@
 #include "common/errors.h"
 #include "common/hash.h"
 #include "common/json.h"
+#include "kernels/workbench.h"
 
 namespace baton {
 namespace {
 
-constexpr size_t kWord = sizeof(uint64_t);
+constexpr size_t kChoices = 1 << 16, kDrawsPerWord = 4;
 
-/// A word with `value` in each of its elements.
-uint64_t repeated(float value, DType dtype) {
-  return visit_float_type(dtype, [&]<class T>(T) {
-    std::array<T, kWord / sizeof(T)> elements{};
-    elements.fill(narrow<T>(value));
-    return std::bit_cast<uint64_t>(elements);
-  });
+// SplitMix64.
+uint64_t random_word(uint64_t seed, uint64_t index) {
+  uint64_t bits = seed + index * 0x9E3779B97F4A7C15;
+  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+  bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+  return bits ^ bits >> 31;
 }
 
-/// One tensor's data. Only signs and mantissas are random, so a word of elements costs one hash.
-class RandomWords {
+struct Normal {
+  float mean = 0, deviation = 1;
+
+  auto operator<=>(const Normal&) const = default;
+};
+
+Normal distribution_of(const StoredTensor& tensor) {
+  if (tensor.shape.size() == 2) return {0, 1 / std::sqrt(static_cast<float>(tensor.shape[1]))};
+  return tensor.name.ends_with("bias") ? Normal{0, 0.1F} : Normal{1, 0.1F};  // or a norm's weights
+}
+
+/// kChoices values of `dtype`, in pairs about the mean. Each is a sum of 48 uniform integers, which is close
+/// to normal and, unlike a library's logarithm, the same on every host.
+std::vector<std::byte> make_choices(Normal normal, DType dtype) {
+  constexpr int kWords = 12, kTerms = kWords * kDrawsPerWord;
+  static const std::vector<float> standard = [] {
+    std::vector<float> values;
+    for (uint64_t pair = 0; pair < kChoices / 2; ++pair) {
+      int sum = -kTerms * 0xFFFF / 2;
+      for (int term = 0; term < kTerms; ++term)
+        sum += static_cast<uint16_t>(random_word(0, pair * kWords + term / 4) >> term % 4 * 16);
+      const float value = static_cast<float>(sum) / (2 * kChoices);  // the deviation of such a sum
+      values.insert(values.end(), {value, -value});
+    }
+    return values;
+  }();
+  std::vector<float> values = standard;
+  for (float& value : values) value = normal.mean + normal.deviation * value;
+  return encode_values(values, dtype);
+}
+
+/// One tensor's data. Each element is one of the choices, so four of them cost one hash.
+class RandomElements {
  public:
-  /// Magnitudes lie in [least, 2 least), where `least` is a power of two.
-  RandomWords(std::string_view name, DType dtype, float least, bool either_sign)
-      : exponents_(repeated(least, dtype)),
-        random_bits_(~repeated(either_sign ? INFINITY : -INFINITY, dtype)) {
-    std::memcpy(&seed_, Sha256().add(name).finish().data(), kWord);
+  RandomElements(std::string_view name, std::span<const std::byte> choices) : choices_(choices) {
+    std::memcpy(&seed_, Sha256().add(name).finish().data(), sizeof seed_);
   }
 
   void read(size_t offset, std::span<std::byte> out) const {
-    const size_t head = std::min(out.size(), -offset % kWord), tail = (out.size() - head) % kWord;
-    read_within_word(offset, out.first(head));
-    for (size_t at = head; at < out.size() - tail; at += kWord) {
-      const uint64_t bits = word((offset + at) / kWord);
-      std::memcpy(&out[at], &bits, kWord);
-    }
-    read_within_word(offset + out.size() - tail, out.last(tail));
+    choices_.size() == 2 * kChoices ? read<2>(offset, out) : read<4>(offset, out);
   }
 
  private:
-  // SplitMix64.
-  uint64_t word(uint64_t index) const {
-    uint64_t bits = seed_ + index * 0x9E3779B97F4A7C15;
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
-    return ((bits ^ bits >> 31) & random_bits_) | exponents_;
+  template <size_t kSize>
+  void read(size_t offset, std::span<std::byte> out) const {
+    constexpr size_t kGroup = kSize * kDrawsPerWord;
+    const auto fill = [seed = seed_, choices = choices_.data()](size_t at, std::byte* group) {
+      const uint64_t bits = random_word(seed, at / kGroup);
+#pragma GCC unroll 4
+      for (size_t i = 0; i < kDrawsPerWord; ++i)
+        std::memcpy(group + i * kSize, choices + (bits >> 16 * i) % kChoices * kSize, kSize);
+    };
+    const auto fill_part = [&](size_t at, std::span<std::byte> part) {
+      std::array<std::byte, kGroup> group{};
+      fill(at, group.data());
+      std::copy_n(group.begin() + at % kGroup, part.size(), part.begin());
+    };
+    const size_t head = std::min(out.size(), -offset % kGroup), tail = (out.size() - head) % kGroup;
+    fill_part(offset, out.first(head));
+    for (size_t at = head; at < out.size() - tail; at += kGroup) fill(offset + at, &out[at]);
+    fill_part(offset + out.size() - tail, out.last(tail));
   }
 
-  void read_within_word(size_t offset, std::span<std::byte> out) const {
-    const auto bytes = std::bit_cast<std::array<std::byte, kWord>>(word(offset / kWord));
-    std::copy_n(bytes.begin() + offset % kWord, out.size(), out.begin());
-  }
-
-  uint64_t seed_ = 0, exponents_, random_bits_;
+  std::span<const std::byte> choices_;
+  uint64_t seed_ = 0;
 };
-
-RandomWords words_for(const StoredTensor& tensor) {
-  const DType dtype = *tensor.dtype;
-  if (tensor.shape.size() == 2) {
-    const int doublings = std::bit_width(static_cast<uint64_t>(tensor.shape[1]));
-    return {tensor.name, dtype, std::ldexp(1.F, -(doublings + 1) / 2), true};  // about 1 / sqrt(inputs)
-  }
-  if (tensor.name.ends_with("bias")) return {tensor.name, dtype, 0x1p-4F, true};
-  return {tensor.name, dtype, 0.5F, false};  // a norm's weights
-}
 
 class RandomWeights final : public StateDict {
  public:
@@ -81,7 +101,9 @@ class RandomWeights final : public StateDict {
       int64_t bytes = size_of(dtype);
       for (const int64_t extent : shape) bytes *= extent;
       tensors_.push_back({name, origin(), std::string(name_of(dtype)), dtype, shape, bytes});
-      words_.push_back(words_for(tensors_.back()));
+      const Normal normal = distribution_of(tensors_.back());
+      if (!choices_.contains(normal)) choices_[normal] = make_choices(normal, dtype);
+      elements_.emplace_back(name, choices_[normal]);
     }
   }
 
@@ -92,12 +114,13 @@ class RandomWeights final : public StateDict {
     return found != tensors_.end() && found->name == name ? &*found : nullptr;
   }
   void read(const StoredTensor& tensor, int64_t offset, std::span<std::byte> out) const override {
-    words_[&tensor - tensors_.data()].read(offset, out);
+    elements_[&tensor - tensors_.data()].read(offset, out);
   }
 
  private:
   std::vector<StoredTensor> tensors_;
-  std::vector<RandomWords> words_;
+  std::map<Normal, std::vector<std::byte>> choices_;
+  std::vector<RandomElements> elements_;
 };
 
 }  // namespace

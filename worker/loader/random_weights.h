@@ -14,7 +14,8 @@ DType read_declared_type(const std::filesystem::path& folder);
 
 /// A whole tensor of `dtype` for each of `parameters`, made as it is read. A value depends only on the
 /// tensor's name, shape and type and on its place there, so all ranks of any split see the same checkpoint.
-/// A product with such a matrix roughly keeps the scale of its input.
+/// Values are normally distributed, as real ones nearly are, and a product with a matrix keeps its input's
+/// scale.
 std::unique_ptr<StateDict> make_random_weights(const Parameters& parameters, DType dtype);
 
 }  // namespace baton
