@@ -36,6 +36,8 @@ def fleet(model: Path | str, instances: int, policy: str) -> Iterator[tuple[Serv
         servers = [stack.enter_context(Server(model, *flags)) for _ in range(instances)]
         wait_until(lambda: router.get("/registered_number").json()["mixed"] == instances, "the instances")
         yield router, servers
+        with contextlib.redirect_stdout(None):  # servers print their logs as they end
+            stack.close()
 
 
 def connect(server: Server) -> contextlib.closing[http.client.HTTPConnection]:

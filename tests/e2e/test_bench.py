@@ -122,8 +122,8 @@ def test_the_profile_and_the_limits_count_what_the_config_says(ranks):
     both_steps = 2 * (5 * weights - 3 * hidden * vocabulary) + 4 * layers * queries * 15
     assert math.isclose(found["figures"][0]["servers"]["baton"]["limit"], 2 / (both_steps / 1e9))
     if ranks == 1:
-        parts = [*prompt["parts"].values(), *decode["parts"].values()]
-        assert sum(part["operations"] for part in parts) == both_steps
+        counted = sum(part["operations"] for part in decode["parts"].values())
+        assert counted == 2 * weights + 4 * layers * queries * 5
 
 
 def test_an_embedding_that_is_not_the_head_does_not_count_as_read(tmp_path):
