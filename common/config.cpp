@@ -110,10 +110,7 @@ void check_splitwise(const SplitwiseConfig& splitwise, int ranks) {
 }
 
 void refuse_missing_features(const Config& config) {
-  if (config.quantization.method != "none") {
-    reject("--quantization is '{}', but this build has no quantised kernels; expected none",
-           config.quantization.method);
-  }
+  check_choice("--quantization", config.quantization.method, {"none", "wint8", "wint4"});
   if (config.speculative.method != "none") {
     reject("--speculative-config has the method '{}', but this build has no drafter; expected none",
            config.speculative.method);

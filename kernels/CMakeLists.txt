@@ -4,6 +4,7 @@ baton_library(baton_kernels
           cpu/cpu_device.cpp cpu/path_choice.cpp cpu/sampler.cpp cpu/thread_pool.cpp
           cpu/attention/paged_attention.cpp
           cpu/dense/dense_products.cpp cpu/dense/dense_weights.cpp
+          cpu/integer/integer_products.cpp quantized.cpp
           cpu/peaks/dot_loops.cpp cpu/peaks/machine_meter.cpp
   PUBLIC baton_common
   PRIVATE ${CMAKE_DL_LIBS})
@@ -11,5 +12,5 @@ baton_library(baton_kernels
 include(cpu/kernels.cmake)
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  set_property(SOURCE cpu/sampler.cpp APPEND PROPERTY COMPILE_OPTIONS -ftree-vectorize)
+  set_property(SOURCE quantized.cpp cpu/sampler.cpp APPEND PROPERTY COMPILE_OPTIONS -ftree-vectorize)
 endif()

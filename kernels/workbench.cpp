@@ -1,6 +1,7 @@
 #include "kernels/workbench.h"
 
 #include "kernels/noise.h"
+#include "kernels/quantized.h"
 
 namespace baton {
 
@@ -59,6 +60,20 @@ PackedMatrix Workbench::matrix(DType dtype, int inputs, std::span<const float> v
   device_.pack({encode_values(values, dtype).data(), matrix.outputs, matrix});
   if (matrix.gated) device_.pack({encode_values(gate, dtype).data(), matrix.outputs, matrix, 0, true});
   return matrix;
+}
+
+PackedMatrix Workbench::quantized(PackedMatrix shape, std::span<const float> values,
+                                  std::span<const float> gate, std::span<const double> energy) {
+  shape.outputs = static_cast<int>(values.size() / shape.inputs);
+  shape.gated = !gate.empty();
+  shape.data = allocate(device_.packed_bytes(shape));
+  const std::vector<float> balance = make_balance(shape, energy);
+  device_.upload(balance.data(), balance_of(device_, shape));
+  Quantizer quantize;
+  device_.pack(quantize({encode_values(values, shape.dtype).data(), shape.outputs, shape}, balance));
+  if (shape.gated)
+    device_.pack(quantize({encode_values(gate, shape.dtype).data(), shape.outputs, shape, 0, true}, balance));
+  return shape;
 }
 
 KvLayer Workbench::cache(KvLayer layer) {

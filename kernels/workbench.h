@@ -34,6 +34,9 @@ class Workbench {
   /// Gated if there are values for a gate.
   PackedMatrix matrix(DType dtype, int inputs, std::span<const float> values,
                       std::span<const float> gate = {});
+  /// The same in an integer format. `shape` gives that, the type and the inputs; `energy` is make_balance's.
+  PackedMatrix quantized(PackedMatrix shape, std::span<const float> values, std::span<const float> gate = {},
+                         std::span<const double> energy = {});
   /// Gives `layer` its head_bytes and its memory.
   KvLayer cache(KvLayer layer);
 

@@ -18,6 +18,8 @@ void add_model_flags(CLI::App& serve, Config& config) {
                  "auto, safetensors, or dummy for random weights [auto]", [&](const auto& text) {
                    config.load.load_format = text == "default" || text == "default_v1" ? "auto" : text;
                  });
+  flags.value("-q,--quantization", "METHOD", config.quantization.method,
+              "none, or wint8 or wint4: made from the weights as they load [none]");
   flags.on_value("--dtype", "TYPE", "auto, bfloat16, float16 or float32 [auto: the checkpoint's]",
                  [&](const auto& text) {
                    model.dtype = text == "half" ? "float16" : text == "float" ? "float32" : text;
@@ -130,7 +132,6 @@ void add_compatible_flags(CLI::App& serve, Config& config) {
        {"--enable-logprob", "--enable-chunked-prefill", "--enable-overlap-schedule,--async-scheduling"}) {
     flags.on_flag(names, "Always on", [] {});
   }
-  flags.value("-q,--quantization", "METHOD", config.quantization.method, "Only none");
   flags.value("--speculative-config", "JSON", config.speculative, "Only the method none");
 
   FlagGroup hidden(serve, "");

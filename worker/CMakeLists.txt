@@ -3,7 +3,7 @@ pkg_check_modules(xxhash REQUIRED libxxhash)
 add_subdirectory(loader)
 
 baton_library(baton_worker
-  SOURCES activation_arena.cpp batch.cpp decode_graphs.cpp host_swap.cpp kv_pool.cpp logit_edits.cpp model_runner.cpp
+  SOURCES activation_arena.cpp batch.cpp calibration.cpp decode_graphs.cpp host_swap.cpp kv_pool.cpp logit_edits.cpp model_runner.cpp
           model_spec.cpp parameters.cpp partition.cpp pool_transfers.cpp registry.cpp rope_spec.cpp sampler.cpp
           sequences.cpp footprint.cpp step_profile.cpp layers/linear.cpp layers/rotary.cpp layers/self_attention.cpp
           loader/default_loader.cpp loader/fill_parameters.cpp loader/random_weights.cpp

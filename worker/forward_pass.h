@@ -58,8 +58,14 @@ class ForwardPass {
   /// From now on `profile`, unless it is null, times the operations and exchanges.
   void report_to(StepProfile* profile) { profile_ = profile; }
 
+  /// From now on `watcher` sees each product before it runs.
+  void watch_products(std::function<void(const Matmul&)> watcher) { watcher_ = std::move(watcher); }
+
   template <class Operation>
   void run(const Operation& op) {
+    if constexpr (std::is_same_v<Operation, Matmul>) {
+      if (watcher_) watcher_(op);
+    }
     if (profile_ != nullptr) profile_->prepared();
     if (!arena_.planning()) device_.run(op);
     if (profile_ != nullptr) profile_->ran(op);
@@ -94,6 +100,7 @@ class ForwardPass {
   std::span<const KvLayer> cache_;
   std::function<void()> progress_;
   std::function<void(int layer)> stored_;
+  std::function<void(const Matmul&)> watcher_;
   StepProfile* profile_ = nullptr;
 };
 

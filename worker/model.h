@@ -20,6 +20,7 @@ struct Placement {
   DType dtype = DType::kFloat32;  // of the weights and the cache
   int rank = 0, ranks = 1;
   bool summed = false;  // see Partition
+  Quantization quantization = Quantization::kNone;
 };
 
 /// A place in the checkpoint's tree of names, with all that a layer needs to declare itself there.
@@ -53,7 +54,7 @@ class ModelForCausalLM {
       : spec_(std::move(spec)),
         partition_(spec_, placement.ranks, placement.summed),
         rank_(placement.rank),
-        parameters_(*placement.device, placement.dtype) {}
+        parameters_(*placement.device, placement.dtype, placement.quantization) {}
   ModelForCausalLM(const ModelForCausalLM&) = delete;
   ModelForCausalLM& operator=(const ModelForCausalLM&) = delete;
   virtual ~ModelForCausalLM() = default;
@@ -67,8 +68,8 @@ class ModelForCausalLM {
 
   /// May be called again, with other weights of the same shapes. See fill_parameters.
   FillReport set_state_dict(const StateDict& state, int threads = 1,
-                            const std::function<void()>& progress = {}) {
-    FillReport report = fill_parameters(parameters_, state, threads, progress);
+                            const std::function<void()>& progress = {}, const InputEnergies& energies = {}) {
+    FillReport report = fill_parameters(parameters_, state, threads, progress, energies);
     digest_ = report.digest;
     return report;
   }

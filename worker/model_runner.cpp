@@ -22,7 +22,7 @@ namespace baton {
 namespace {
 
 // Raise it with any change that can alter a bit of any result.
-constexpr int kKernelRevision = 1;
+constexpr int kKernelRevision = 2;
 
 // Enough rows to last about a quarter of a second, but never so few that reading the weights takes longer
 // than the arithmetic. It is a multiple of the kernels' tiles.
@@ -58,7 +58,7 @@ class ModelRunner final : public ModelRunnerBase {
     }
     model_ = make_model_loader(config)->load_model(
         setup_.folder,
-        {device_.get(), hosts_.rank(), hosts_.size(), budget_.bytes, setup_.threads, progress});
+        {device_.get(), hosts_.rank(), hosts_.size(), budget_.bytes, setup_.threads, progress, &ranks()});
     BATON_CHECK(setup_.sampled_vocabulary <= model_->spec().vocab_size);
     pool_.emplace(*device_, model_->cache_layers(), config.cache.block_size);
     if (config.cache.swap_space_gb > 0) set_up_swap(progress);
@@ -77,15 +77,15 @@ class ModelRunner final : public ModelRunnerBase {
     const size_t sampling = budget_.on_host ? size_t{16} * model_->spec().vocab_size * setup_.threads : 0;
     const size_t peak =
         model_->parameters().bytes() + arena_->peak_bytes() + batches_->peak_bytes() + sampling;
-    return {
-        .blocks = choose_pool_blocks(setup_.config, pool_->block_bytes(), peak, budget_),
-        .swap_blocks = swap_ ? swap_->blocks() : 0,
-        .prefill_chunk = prefill_chunk(model_->spec(), device_->nominal_flops() * hosts_.size()),
-        .weights_digest = model_->weights_digest(),
-        .numerics = fmt::format("revision {}; {}; {}; {}; {} ids; {}", kKernelRevision, device_->numerics(),
-                                name_of(model_->parameters().dtype()), fingerprint(model_->spec()),
-                                setup_.sampled_vocabulary, setup_.config.model.logprobs_mode),
-        .weights_dtype = std::string(name_of(model_->parameters().dtype()))};
+    return {.blocks = choose_pool_blocks(setup_.config, pool_->block_bytes(), peak, budget_),
+            .swap_blocks = swap_ ? swap_->blocks() : 0,
+            .prefill_chunk = prefill_chunk(model_->spec(), device_->nominal_flops() * hosts_.size()),
+            .weights_digest = model_->weights_digest(),
+            .numerics = fmt::format("revision {}; {}; {}; {}; {}; {} ids; {}", kKernelRevision,
+                                    device_->numerics(), setup_.config.quantization.method,
+                                    name_of(model_->parameters().dtype()), fingerprint(model_->spec()),
+                                    setup_.sampled_vocabulary, setup_.config.model.logprobs_mode),
+            .weights_dtype = std::string(name_of(model_->parameters().dtype()))};
   }
 
   void initialize_cache(int blocks) override {

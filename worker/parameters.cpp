@@ -2,6 +2,9 @@
 
 #include <utility>
 
+#include "common/errors.h"
+#include "kernels/quantized.h"
+
 namespace baton {
 namespace {
 
@@ -12,6 +15,13 @@ size_t room_for(const Device& device, const PackedMatrix& matrix) {
 }
 
 size_t room_for(const Tensor& vector) { return round_up(vector.cols * sizeof(float), kAlignment); }
+
+// An error in a gated matrix costs the least, weight for weight. The others get a fifth bit, which leaves the
+// whole about as large as 4 bits with a scale for every 32.
+WeightFormat format_for(Quantization quantization, bool gated) {
+  if (quantization == Quantization::kWint4) return gated ? WeightFormat::kInt4 : WeightFormat::kInt5;
+  return quantization == Quantization::kWint8 ? WeightFormat::kInt8 : WeightFormat::kExact;
+}
 
 }  // namespace
 
@@ -27,7 +37,12 @@ int Parameters::declare(const std::vector<Slice>& parts, Parameter place) {
 const PackedMatrix& Parameters::matrix(int inputs, const std::vector<Slice>& parts,
                                        const std::vector<Slice>& gate) {
   PackedMatrix& matrix =
-      matrices_.emplace_back(PackedMatrix{.dtype = dtype_, .inputs = inputs, .gated = !gate.empty()});
+      matrices_.emplace_back(PackedMatrix{.dtype = dtype_,
+                                          .inputs = inputs,
+                                          .gated = !gate.empty(),
+                                          .format = format_for(quantization_, !gate.empty())});
+  if (matrix.format != WeightFormat::kExact && inputs > kMaxQuantizedInputs)
+    reject("--quantization allows {} inputs to a matrix, and this model has {}", kMaxQuantizedInputs, inputs);
   declare(gate, {.matrix = &matrix, .gate = true});
   matrix.outputs = declare(parts, {.matrix = &matrix});
   return matrix;

@@ -40,10 +40,13 @@ struct Parameter {
   }
 };
 
+enum class Quantization : uint8_t { kNone, kWint8, kWint4 };
+
 /// What is returned stays where it is, and gets its memory from allocate.
 class Parameters {
  public:
-  Parameters(Device& device, DType dtype) : device_(device), dtype_(dtype) {}
+  Parameters(Device& device, DType dtype, Quantization quantization = Quantization::kNone)
+      : device_(device), dtype_(dtype), quantization_(quantization) {}
 
   /// The rows of `parts`, one after another. With a `gate` it is a gated matrix.
   const PackedMatrix& matrix(int inputs, const std::vector<Slice>& parts,
@@ -53,6 +56,7 @@ class Parameters {
 
   Device& device() const { return device_; }
   DType dtype() const { return dtype_; }
+  Quantization quantization() const { return quantization_; }
   const std::vector<Parameter>& all() const { return all_; }
   size_t bytes() const;
 
@@ -65,6 +69,7 @@ class Parameters {
 
   Device& device_;
   DType dtype_;
+  Quantization quantization_;
   std::deque<PackedMatrix> matrices_;
   std::deque<Tensor> vectors_;
   std::vector<Parameter> all_;

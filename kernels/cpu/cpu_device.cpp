@@ -7,6 +7,7 @@
 
 #include "kernels/cpu/attention/paged_attention.h"
 #include "kernels/cpu/dense/dense_products.h"
+#include "kernels/cpu/integer/integer_products.h"
 #include "kernels/cpu/path.h"
 #include "kernels/cpu/row_pieces.h"
 #include "kernels/cpu/sampler.h"
@@ -15,12 +16,15 @@
 namespace baton::cpu {
 namespace {
 
+bool exact(const PackedMatrix& matrix) { return matrix.format == WeightFormat::kExact; }
+
 class CpuDevice final : public HostDevice {
  public:
   CpuDevice(const Path& path, int threads, Seats seats)
       : path_(path),
         pool_(threads, seats),
         dense_(*path.dense, pool_),
+        integer_(*path.integer, pool_),
         attention_(*path.attention, pool_),
         samplers_(threads, Sampler(*path.rows)) {}
 
@@ -28,13 +32,15 @@ class CpuDevice final : public HostDevice {
   std::string kv_layout() const override { return PagedAttention::kv_layout(); }
   double nominal_flops() const override { return path_.flops_per_core * pool_.size(); }
 
-  size_t packed_bytes(const PackedMatrix& matrix) const override { return dense_.packed_bytes(matrix); }
+  size_t packed_bytes(const PackedMatrix& matrix) const override {
+    return exact(matrix) ? dense_.packed_bytes(matrix) : IntegerProducts::packed_bytes(matrix);
+  }
   size_t kv_head_bytes(const KvLayer& layer) const override { return PagedAttention::kv_head_bytes(layer); }
-  void pack(const PackRows& op) override { dense_.pack(op); }
+  void pack(const PackRows& op) override { exact(op.matrix) ? dense_.pack(op) : IntegerProducts::pack(op); }
 
   using HostDevice::run;
-  void run(const Embed& op) override { dense_.run(op); }
-  void run(const Matmul& op) override { dense_.run(op); }
+  void run(const Embed& op) override { exact(op.table) ? dense_.run(op) : integer_.run(op); }
+  void run(const Matmul& op) override { exact(op.weights) ? dense_.run(op) : integer_.run(op); }
   void run(const RopeAndStore& op) override { attention_.run(op); }
   void run(const Attention& op) override { attention_.run(op); }
 
@@ -50,6 +56,7 @@ class CpuDevice final : public HostDevice {
   const Path& path_;
   ThreadPool pool_;
   DenseProducts dense_;
+  IntegerProducts integer_;
   PagedAttention attention_;
   std::vector<Sampler> samplers_;  // by thread
 };

@@ -1,8 +1,9 @@
 # baton_cpu_kernels(TARGET ISA VECTOR type HEADER file [FEATURES list] FAMILIES folder... [OPTIONS flag...]
-#                   [TILES type TILES_HEADER path]):
+#                   [TILES type TILES_HEADER path] [BYTES name]):
 # compiles kernels.cpp of each family once more, over that vector type and tile type, into the namespace ISA.
+# With BYTES it compiles the family `integer` too, over the type <name>Bytes of integer/bytes_<name>.h.
 function(baton_cpu_kernels target isa)
-  cmake_parse_arguments(ARG "" "VECTOR;HEADER;FEATURES;TILES;TILES_HEADER" "FAMILIES;OPTIONS" ${ARGN})
+  cmake_parse_arguments(ARG "" "VECTOR;HEADER;FEATURES;TILES;TILES_HEADER;BYTES" "FAMILIES;OPTIONS" ${ARGN})
   list(TRANSFORM ARG_FAMILIES REPLACE ".+" "${PROJECT_SOURCE_DIR}/kernels/cpu/\\0/kernels.cpp")
   add_library(kernels_${isa} OBJECT ${ARG_FAMILIES})
   target_include_directories(kernels_${isa} PRIVATE ${PROJECT_SOURCE_DIR})
@@ -14,6 +15,12 @@ function(baton_cpu_kernels target isa)
   if(ARG_TILES)
     target_compile_definitions(kernels_${isa} PRIVATE BATON_TILES=${ARG_TILES}
                                                       BATON_TILES_HEADER="${ARG_TILES_HEADER}")
+  endif()
+  if(ARG_BYTES)
+    string(TOLOWER ${ARG_BYTES} bytes)
+    target_compile_definitions(kernels_${isa} PRIVATE BATON_BYTES=${ARG_BYTES}Bytes
+                                                      BATON_BYTES_HEADER="kernels/cpu/integer/bytes_${bytes}.h")
+    target_sources(kernels_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/kernels/cpu/integer/kernels.cpp)
   endif()
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # Unless this is spelt out, g++ at -O2 leaves loops of unknown length scalar.
@@ -27,16 +34,19 @@ function(baton_cpu_kernels target isa)
   target_sources(${target} PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
 endfunction()
 
-baton_cpu_kernels(baton_kernels portable VECTOR Portable HEADER scalar.h FAMILIES dense attention rows)
+baton_cpu_kernels(baton_kernels portable VECTOR Portable HEADER scalar.h BYTES Portable FAMILIES dense attention rows)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 avx2,fma,f16c)
   set(avx512 ${avx2},avx512f,avx512bw,avx512vl)
-  baton_cpu_kernels(baton_kernels avx2 VECTOR Avx2 HEADER avx2.h FEATURES ${avx2} FAMILIES dense attention rows)
+  baton_cpu_kernels(baton_kernels avx2 VECTOR Avx2 HEADER avx2.h FEATURES ${avx2} BYTES Avx2
+                    FAMILIES dense attention rows)
   baton_cpu_kernels(baton_kernels avx512 VECTOR Avx512<false> HEADER avx512.h FEATURES ${avx512}
                     FAMILIES dense attention rows)
+  baton_cpu_kernels(baton_kernels avx512_vnni VECTOR Avx512<false> HEADER avx512.h FEATURES ${avx512},avx512vnni
+                    BYTES Vnni)
   baton_cpu_kernels(baton_kernels avx512_bf16 VECTOR Avx512<true> HEADER avx512.h FEATURES ${avx512},avx512bf16
                     FAMILIES dense attention)
   baton_cpu_kernels(baton_kernels amx VECTOR Avx512<true> HEADER avx512.h TILES Amx TILES_HEADER kernels/cpu/simd/amx.h
                     FEATURES ${avx512},avx512bf16,avx512vnni,avx512vbmi,avx512vbmi2,avx512dq
-                    FAMILIES dense attention)
+                    BYTES Vnni FAMILIES dense attention)
 endif()

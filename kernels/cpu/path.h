@@ -8,6 +8,7 @@ namespace baton::cpu {
 
 struct AttentionKernels;
 struct DenseKernels;
+struct IntegerKernels;
 struct RowKernels;
 
 struct Path {
@@ -16,6 +17,7 @@ struct Path {
   const DenseKernels* dense;
   const AttentionKernels* attention;
   const RowKernels* rows;
+  const IntegerKernels* integer;
 };
 
 /// Runs on every machine.
@@ -28,5 +30,6 @@ extern const Path kPortablePath;
   namespace isa {                           \
   extern const DenseKernels kDense;         \
   extern const AttentionKernels kAttention; \
+  extern const IntegerKernels kInteger;     \
   extern const RowKernels kRows;            \
   }

@@ -20,24 +20,29 @@ BATON_DECLARE_KERNELS(portable)
 
 // Without the instruction, a fused multiply-add is a slow library call.
 #ifdef __FP_FAST_FMAF
-constinit const Path kPortablePath{"portable-fma", 15e9, &portable::kDense, &portable::kAttention,
-                                   &portable::kRows};
+constinit const Path kPortablePath{
+    "portable-fma", 15e9, &portable::kDense, &portable::kAttention, &portable::kRows, &portable::kInteger};
 #else
-constinit const Path kPortablePath{"portable", 10e9, &portable::kDense, &portable::kAttention,
-                                   &portable::kRows};
+constinit const Path kPortablePath{
+    "portable", 10e9, &portable::kDense, &portable::kAttention, &portable::kRows, &portable::kInteger};
 #endif
 
 #if defined(__x86_64__)
 BATON_DECLARE_KERNELS(avx2)
 BATON_DECLARE_KERNELS(avx512)
+BATON_DECLARE_KERNELS(avx512_vnni)
 BATON_DECLARE_KERNELS(avx512_bf16)
 BATON_DECLARE_KERNELS(amx)
 
-constexpr Path kAvx2Path{"avx2", 85e9, &avx2::kDense, &avx2::kAttention, &avx2::kRows};
-constexpr Path kAvx512Path{"avx512", 130e9, &avx512::kDense, &avx512::kAttention, &avx512::kRows};
-constexpr Path kAvx512Bf16Path{"avx512-bf16", 260e9, &avx512_bf16::kDense, &avx512_bf16::kAttention,
-                               &avx512::kRows};
-constexpr Path kAmxPath{"amx", 700e9, &amx::kDense, &amx::kAttention, &avx512::kRows};
+constexpr Path kAvx2Path{"avx2", 85e9, &avx2::kDense, &avx2::kAttention, &avx2::kRows, &avx2::kInteger};
+constexpr Path kAvx512Path{"avx512",       130e9,          &avx512::kDense, &avx512::kAttention,
+                           &avx512::kRows, &avx2::kInteger};
+constexpr Path kAvx512VnniPath{"avx512-vnni",       130e9,          &avx512::kDense,
+                               &avx512::kAttention, &avx512::kRows, &avx512_vnni::kInteger};
+constexpr Path kAvx512Bf16Path{"avx512-bf16",        260e9,
+                               &avx512_bf16::kDense, &avx512_bf16::kAttention,
+                               &avx512::kRows,       &avx512_vnni::kInteger};
+constexpr Path kAmxPath{"amx", 700e9, &amx::kDense, &amx::kAttention, &avx512::kRows, &amx::kInteger};
 
 // Linux saves the tile registers only for a process that has asked.
 static bool may_use_tiles() {
@@ -57,11 +62,11 @@ std::vector<const Path*> available_paths() {
       __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("f16c");
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                       __builtin_cpu_supports("avx512vl");
-  const bool bf16 = avx512 && __builtin_cpu_supports("avx512bf16");
-  if (bf16 && __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vbmi2") &&
-      may_use_tiles())
-    paths.push_back(&kAmxPath);
+  const bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
+  const bool bf16 = vnni && __builtin_cpu_supports("avx512bf16");
+  if (bf16 && __builtin_cpu_supports("avx512vbmi2") && may_use_tiles()) paths.push_back(&kAmxPath);
   if (bf16) paths.push_back(&kAvx512Bf16Path);
+  if (vnni) paths.push_back(&kAvx512VnniPath);
   if (avx512) paths.push_back(&kAvx512Path);
   if (avx2) paths.push_back(&kAvx2Path);
 #endif

@@ -77,6 +77,7 @@ class CudaDevice final : public Device {
   DType activation_type(DType weights) const override { return weight_type(weights); }
 
   size_t packed_bytes(const PackedMatrix& matrix) const override {
+    if (matrix.format != WeightFormat::kExact) reject("--quantization needs --device cpu in this build");
     return kElement * stored_rows(matrix) * row_stride(matrix);
   }
   size_t kv_head_bytes(const KvLayer& layer) const override {

@@ -10,11 +10,17 @@ BATON_DECLARE_KERNELS(amx_model)
 
 namespace baton::test {
 
-constinit const cpu::Path kAvx512Model{"avx512-model", 1e9, &cpu::model::kDense, &cpu::model::kAttention,
-                                       &cpu::model::kRows};
-constinit const cpu::Path kAvx512Bf16Model{"avx512-bf16-model", 1e9, &cpu::bf16_model::kDense,
-                                           &cpu::bf16_model::kAttention, &cpu::model::kRows};
-constinit const cpu::Path kAmxModel{"amx-model", 1e9, &cpu::amx_model::kDense, &cpu::amx_model::kAttention,
-                                    &cpu::model::kRows};
+constinit const cpu::Path kAvx512Model{"avx512-model",      1e9,
+                                       &cpu::model::kDense, &cpu::model::kAttention,
+                                       &cpu::model::kRows,  &cpu::model::kInteger};
+constinit const cpu::Path kAvx512Bf16Model{"avx512-bf16-model",      1e9,
+                                           &cpu::bf16_model::kDense, &cpu::bf16_model::kAttention,
+                                           &cpu::model::kRows,       &cpu::model::kInteger};
+constinit const cpu::Path kAmxModel{"amx-model",
+                                    1e9,
+                                    &cpu::amx_model::kDense,
+                                    &cpu::amx_model::kAttention,
+                                    &cpu::model::kRows,
+                                    &cpu::amx_model::kInteger};
 
 }  // namespace baton::test

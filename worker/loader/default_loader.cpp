@@ -5,6 +5,7 @@
 #include "common/errors.h"
 #include "common/futex.h"
 #include "common/log.h"
+#include "worker/calibration.h"
 #include "worker/loader/hub.h"
 #include "worker/loader/model_loader.h"
 #include "worker/loader/random_weights.h"
@@ -36,6 +37,12 @@ DType choose_type(const std::string& flag, DType stored, const LoadTarget& targe
         name_of(stored), name_of(held));
   }
   return held;
+}
+
+Quantization quantization_named(std::string_view method) {
+  return method == "wint8"   ? Quantization::kWint8
+         : method == "wint4" ? Quantization::kWint4
+                             : Quantization::kNone;
 }
 
 // A tensor that nothing reads usually means that config.json and the weights do not belong together.
@@ -71,7 +78,8 @@ class DefaultModelLoader final : public ModelLoader {
     const bool on_gpu = config_.device.device == "cuda", summed = on_gpu && !config_.device.exact;
     const auto declare = [&](DType dtype) {
       return ModelRegistry::find(spec.architecture)
-          .build(spec, {target.device, dtype, target.rank, target.ranks, summed});
+          .build(spec, {target.device, dtype, target.rank, target.ranks, summed,
+                        quantization_named(config_.quantization.method)});
     };
     // Only the model knows which tensors count, and declaring it allocates no weights.
     std::unique_ptr<ModelForCausalLM> model = declare(target.device->weight_type(DType::kFloat32));
@@ -102,13 +110,22 @@ class DefaultModelLoader final : public ModelLoader {
                                parameters.device().weight_type(flag ? *flag : read_declared_type(folder)));
   }
 
-  static void fill(ModelForCausalLM& model, const StateDict& state, const LoadTarget& target) {
+  void fill(ModelForCausalLM& model, const StateDict& state, const LoadTarget& target) const {
     const auto start = Clock::now();
     const FillReport report = model.set_state_dict(state, target.threads, target.progress);
+    const bool quantized = model.parameters().quantization() != Quantization::kNone;
+    if (quantized) {
+      // The first filling is good enough to show how to make a better one, and needs no more memory than
+      // that.
+      BATON_CHECK(target.collectives != nullptr);
+      const InputEnergies energies = measure_inputs(model, *target.collectives, config_, target.progress);
+      if (model.set_state_dict(state, target.threads, target.progress, energies).digest != report.digest)
+        reject("{} changed while it was being quantised", state.origin());
+    }
     if (target.rank == 0) warn_of_unused(report.unused);
     log::info("loaded {} in {}: read {:.1f} MB in {:.2f} s", model.name(),
-              name_of(model.parameters().dtype()), report.bytes_read / 1e6,
-              std::chrono::duration<double>(Clock::now() - start).count());
+              quantized ? config_.quantization.method : std::string(name_of(model.parameters().dtype())),
+              report.bytes_read / 1e6, std::chrono::duration<double>(Clock::now() - start).count());
   }
 
   Config config_;

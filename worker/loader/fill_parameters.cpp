@@ -11,6 +11,7 @@
 #include <set>
 
 #include "common/errors.h"
+#include "kernels/quantized.h"
 
 namespace baton {
 namespace {
@@ -47,10 +48,26 @@ const StoredTensor* find_twin(const Parameter& parameter, const StoredTensor& st
   return twin;
 }
 
+using Balances = std::map<const PackedMatrix*, std::vector<float>>;
+
+Balances set_balances(const Parameters& parameters, const InputEnergies& energies) {
+  Balances balances;
+  for (const Parameter& parameter : parameters.all()) {
+    const PackedMatrix* matrix = parameter.matrix;
+    if (matrix == nullptr || matrix->format == WeightFormat::kExact || balances.contains(matrix)) continue;
+    const auto energy = energies.find(matrix->data);
+    balances[matrix] =
+        energy == energies.end() ? make_balance(*matrix) : make_balance(*matrix, energy->second);
+    parameters.device().upload(balances[matrix].data(), balance_of(parameters.device(), *matrix));
+  }
+  return balances;
+}
+
 // One thread's staging memory and its part of the report.
 class Filler {
  public:
-  Filler(Device& device, const StateDict& state) : device_(device), state_(state) {}
+  Filler(Device& device, const StateDict& state, const Balances& balances)
+      : device_(device), state_(state), balances_(balances) {}
 
   void fill(const Piece& piece) {
     const Parameter& parameter = *piece.parameter;
@@ -67,8 +84,11 @@ class Filler {
 
     const int first = parameter.offset + piece.rows.begin - parameter.source.rows.begin;
     if (parameter.matrix != nullptr) {
-      device_.pack({converted(*piece.stored, own_columns(piece, raw), parameter.matrix->dtype),
-                    piece.rows.size(), *parameter.matrix, first, parameter.gate});
+      const PackRows rows{converted(*piece.stored, own_columns(piece, raw), parameter.matrix->dtype),
+                          piece.rows.size(), *parameter.matrix, first, parameter.gate};
+      device_.pack(rows.matrix.format == WeightFormat::kExact
+                       ? rows
+                       : quantize_(rows, balances_.at(parameter.matrix)));
     } else {
       device_.upload(converted(*piece.stored, raw, DType::kFloat32),
                      parameter.vector->slice_cols({first, first + piece.rows.size()}));
@@ -132,6 +152,8 @@ class Filler {
 
   Device& device_;
   const StateDict& state_;
+  const Balances& balances_;
+  Quantizer quantize_;
   std::vector<std::byte> raw_, twin_, columns_, converted_;
 };
 
@@ -147,7 +169,7 @@ const StoredTensor& find_source(const Parameter& parameter, const StateDict& sta
 }
 
 FillReport fill_parameters(Parameters& parameters, const StateDict& state, int threads,
-                           const std::function<void()>& progress) {
+                           const std::function<void()>& progress, const InputEnergies& energies) {
   std::vector<Piece> pieces;
   std::set<const StoredTensor*> used;
   for (const Parameter& parameter : parameters.all()) {
@@ -162,10 +184,11 @@ FillReport fill_parameters(Parameters& parameters, const StateDict& state, int t
     }
   }
   parameters.allocate();
+  const Balances balances = set_balances(parameters, energies);
 
   std::atomic<size_t> next = 0;
   const auto work = [&] {
-    Filler filler(parameters.device(), state);
+    Filler filler(parameters.device(), state, balances);
     for (size_t first = 0; (first = next.fetch_add(kPiecesPerTurn)) < pieces.size();) {
       for (size_t i = first; i < std::min(pieces.size(), first + kPiecesPerTurn); ++i) filler.fill(pieces[i]);
       if (progress) progress();

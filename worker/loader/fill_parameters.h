@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,9 @@
 #include "worker/parameters.h"
 
 namespace baton {
+
+/// What make_balance takes, for each integer matrix, by its address on the device.
+using InputEnergies = std::map<const std::byte*, std::vector<double>>;
 
 struct FillReport {
   /// The sum of a hash of each row that this rank is the first to hold. Summed again over the ranks, it is
@@ -25,6 +29,6 @@ const StoredTensor& find_source(const Parameter& parameter, const StateDict& sta
 /// Fills every parameter once, reading only its own rows, through a small buffer for each of `threads`.
 /// Names, shapes and types are all checked before anything is written. Throws InputError naming the tensor.
 FillReport fill_parameters(Parameters& parameters, const StateDict& state, int threads,
-                           const std::function<void()>& progress);
+                           const std::function<void()>& progress, const InputEnergies& energies = {});
 
 }  // namespace baton

@@ -9,6 +9,7 @@
 
 namespace baton {
 
+class Collectives;
 class ModelForCausalLM;
 class Device;
 
@@ -18,7 +19,8 @@ struct LoadTarget {
   int rank = 0, ranks = 1;
   int64_t memory_budget = 0;  // weights that need more are refused before any is read
   int threads = 1;
-  std::function<void()> progress;  // called from any of the threads
+  std::function<void()> progress;      // called from any of the threads
+  Collectives* collectives = nullptr;  // needed with --quantization, which runs the model
 };
 
 class ModelLoader {

@@ -55,7 +55,7 @@ DotLoops avx2_loops() {
                                      "vpaddd %%ymm14, %%ymm\\sum, %%ymm\\sum")}};
 }
 
-DotLoops avx512_loops(bool bfloat16) {
+DotLoops avx512_loops(bool vnni, bool bfloat16) {
   DotLoops loops{.float32 = {"vfmadd231ps", per_turn(64, 4), BATON_DOT_LOOP("zmm", "vfmadd231ps")},
                  .int8 = {"vpmaddubsw", per_turn(64, 1),
                           BATON_VECTOR_LOOP("zmm",
@@ -63,14 +63,13 @@ DotLoops avx512_loops(bool bfloat16) {
                                             "vpmaddwd %%zmm12, %%zmm14, %%zmm14\n"
                                             "vpaddd %%zmm14, %%zmm\\sum, %%zmm\\sum")}};
   if (bfloat16) loops.bfloat16 = {"vdpbf16ps", per_turn(64, 2), BATON_DOT_LOOP("zmm", "vdpbf16ps")};
-  if (__builtin_cpu_supports("avx512vnni"))
-    loops.int8 = {"vpdpbusd", per_turn(64, 1), BATON_DOT_LOOP("zmm", "vpdpbusd")};
+  if (vnni) loops.int8 = {"vpdpbusd", per_turn(64, 1), BATON_DOT_LOOP("zmm", "vpdpbusd")};
   return loops;
 }
 
 DotLoops amx_loops() {
   constexpr double kSums = 4 * 16 * 16;
-  return {.float32 = avx512_loops(false).float32,
+  return {.float32 = avx512_loops(false, false).float32,
           .bfloat16 = {"tdpbf16ps", 2 * kSums * 32, BATON_TILE_LOOP("tdpbf16ps")},
           .int8 = {"tdpbssd", 2 * kSums * 64, BATON_TILE_LOOP("tdpbssd")}};
 }
@@ -108,7 +107,7 @@ DotLoops neon_loops() {
 DotLoops dot_loops([[maybe_unused]] std::string_view path) {
 #if defined(__x86_64__)
   if (path == "amx") return amx_loops();
-  if (path.starts_with("avx512")) return avx512_loops(path.ends_with("bf16"));
+  if (path.starts_with("avx512")) return avx512_loops(path != "avx512", path.ends_with("bf16"));
   if (path.starts_with("avx2")) return avx2_loops();
 #elif defined(__aarch64__)
   if (path.starts_with("neon")) return neon_loops();

@@ -1,0 +1,141 @@
+#include "kernels/cpu/integer/integer_products.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "common/errors.h"
+
+namespace baton::cpu {
+namespace {
+
+using namespace integer;
+
+constexpr int kRowUnit = 2 * Inputs::kBandRows;
+constexpr int kMaxRows = 1024;
+
+/// One output's place in a matrix. Every byte belongs to one output, so threads may pack any rows at once.
+class StoredRow {
+ public:
+  StoredRow(const PackedMatrix& matrix, int output, bool gate) : format_(matrix.format) {
+    const int panel = matrix.gated ? output / kPanelOutputs * 2 + (gate ? 0 : 1) : output / kPanelOutputs;
+    first_ = reinterpret_cast<uint32_t*>(matrix.data + panel_offset(matrix, panel)) + output % kPanelOutputs;
+  }
+
+  float scale() const { return std::bit_cast<float>(*first_); }
+  void set_scale(float scale) const { *first_ = std::bit_cast<uint32_t>(scale); }
+
+  // Both work on four codes at a time.
+  void write(int step, const std::byte* codes) const {
+    uint32_t lines[kStepLines], signs[2] = {};
+    std::memcpy(lines, codes, sizeof lines);
+    if (format_ == WeightFormat::kInt8) {
+      for (int i = 0; i < kStepLines; ++i) at(step, i) = lines[i];
+      return;
+    }
+    for (int i = 0; i < kStepLines; i += 2) at(step, i / 2) = (lines[i] & kLow) | (lines[i + 1] & kLow) << 4;
+    if (format_ == WeightFormat::kInt4) return;
+    for (int i = 0; i < kStepLines; ++i) signs[i / 8] |= (lines[i] >> 4 & kOnes) << i % 8;
+    for (int i = 0; i < 2; ++i) at(step, 8 + i) = signs[i];
+  }
+
+  void read(int step, uint8_t* codes) const {
+    uint32_t lines[kStepLines];
+    for (int i = 0; i < kStepLines; ++i) {
+      lines[i] = format_ == WeightFormat::kInt8 ? at(step, i) : at(step, i / 2) >> i % 2 * 4 & kLow;
+      if (format_ == WeightFormat::kInt5) lines[i] |= (at(step, 8 + i / 8) >> i % 8 & kOnes) << 4;
+    }
+    std::memcpy(codes, lines, sizeof lines);
+  }
+
+ private:
+  static constexpr uint32_t kOnes = 0x01010101, kLow = 0x0F0F0F0F;
+
+  uint32_t& at(int step, int line) const {
+    return first_[(1 + step * step_bytes(format_) / kLineBytes + line) * kPanelOutputs];
+  }
+
+  WeightFormat format_;
+  uint32_t* first_;
+};
+
+template <class T>
+T* at_least(std::vector<T>& buffer, size_t size) {
+  if (buffer.size() < size) buffer.resize(size);
+  return buffer.data();
+}
+
+}  // namespace
+
+size_t IntegerProducts::packed_bytes(const PackedMatrix& matrix) {
+  return panel_offset(matrix, 2 * pair_count(matrix));
+}
+
+void IntegerProducts::pack(const PackRows& op) {
+  const std::byte* codes = op.rows;
+  for (int i = 0; i < op.count; ++i) {
+    const StoredRow row(op.matrix, op.first_output + i, op.gate);
+    row.set_scale(op.scales[i]);
+    for (int step = 0; step < step_count(op.matrix); ++step, codes += kStepInputs) row.write(step, codes);
+  }
+}
+
+std::byte* IntegerProducts::scratch(int thread, const PackedMatrix& matrix) {
+  return at_least(scratch_[thread], (2 * size_t{kStepLines} * (step_count(matrix) + 4)))->bytes;
+}
+
+void IntegerProducts::run(const Embed& op) {
+  const PackedMatrix& table = op.table;
+  const size_t padded = padded_inputs(table);
+  pool_.for_each(op.out.rows, [&](int row, int thread) {
+    const int index = op.tokens.row<int32_t>(0)[row] - op.first_token;
+    if (index < 0 || index >= table.outputs) return;
+    auto* values = reinterpret_cast<float*>(scratch(thread, table));
+    auto* codes = reinterpret_cast<uint8_t*>(values + padded);
+    const StoredRow stored(table, index, false);
+    for (int step = 0; step < step_count(table); ++step)
+      stored.read(step, codes + int64_t{step} * kStepInputs);
+    restore_row(table.format, {codes, padded}, stored.scale(), reinterpret_cast<const float*>(table.data),
+                values);
+    std::copy_n(values, table.inputs, op.out.row<float>(row));
+  });
+}
+
+void IntegerProducts::run(const Matmul& op) {
+  BATON_CHECK(op.x.cols == op.weights.inputs && op.out.cols == op.weights.outputs);
+  BATON_CHECK(op.weights.inputs <= kMaxQuantizedInputs);
+  if (op.weights.outputs == 0) return;
+  const int cached_rows = kernels_.cached_input_bytes / std::max(1, padded_inputs(op.weights));
+  const int units = ceil_div(op.x.rows, kRowUnit);
+  const int slices = ceil_div(units, std::clamp(cached_rows, 3 * kRowUnit, kMaxRows) / kRowUnit);
+  for (int slice = 0; slice < slices; ++slice) {
+    Range rows = even_share(units, slices, slice) * kRowUnit;
+    rows.end = std::min(rows.end, op.x.rows);
+    multiply({op.x.slice_rows(rows), op.weights, op.bias, op.gate_bias, op.out.slice_rows(rows)});
+  }
+}
+
+void IntegerProducts::multiply(const Matmul& op) {
+  const int rows = op.x.rows, units = ceil_div(rows, kRowUnit), steps = step_count(op.weights);
+  const Inputs x{
+      .levels = reinterpret_cast<int8_t*>(at_least(levels_, size_t{kRowUnit} * units * (steps + 1))),
+      .scales = at_least(scales_, rows),
+      .sums = at_least(sums_, rows),
+      .steps = steps,
+      .height = std::min(rows, Inputs::kBandRows)};
+  constexpr int kRowsPerPiece = 4;
+  pool_.for_each(ceil_div(rows, kRowsPerPiece), [&](int piece, int thread) {
+    auto* row_scratch = reinterpret_cast<float*>(scratch(thread, op.weights));
+    for (int row = piece * kRowsPerPiece; row < std::min(rows, (piece + 1) * kRowsPerPiece); ++row)
+      kernels_.quantize_input(op, row, x, row_scratch);
+  });
+
+  // Rows are cut too, where the outputs alone would leave threads with too few pieces to end together.
+  const int pairs = pair_count(op.weights), cuts = std::min(units, ceil_div(4 * pool_.size(), pairs));
+  pool_.for_each(cuts * pairs, [&](int item, int thread) {
+    const Range share = even_share(units, cuts, item / pairs) * kRowUnit;
+    kernels_.matmul(op, x, {share.begin, std::min(share.end, rows)}, item % pairs,
+                    scratch(thread, op.weights));
+  });
+}
+
+}  // namespace baton::cpu

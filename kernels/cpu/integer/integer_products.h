@@ -1,0 +1,39 @@
+// Matrices of integer weights: packing them, and cutting their products into pieces for the threads.
+#pragma once
+
+#include <vector>
+
+#include "kernels/cpu/integer/kernels.h"
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/rows.h"
+
+namespace baton::cpu {
+
+/// Each function does what Device's of the same name says.
+class IntegerProducts {
+ public:
+  IntegerProducts(const IntegerKernels& kernels, ThreadPool& pool)
+      : kernels_(kernels), pool_(pool), scratch_(pool.size()) {}
+
+  static size_t packed_bytes(const PackedMatrix& matrix);
+  static void pack(const PackRows& op);
+  void run(const Embed& op);
+  void run(const Matmul& op);
+
+ private:
+  struct alignas(integer::kLineBytes) Line {
+    std::byte bytes[integer::kLineBytes];
+  };
+
+  void multiply(const Matmul& op);
+  std::byte* scratch(int thread, const PackedMatrix& matrix);
+
+  const IntegerKernels& kernels_;
+  ThreadPool& pool_;
+  std::vector<Line> levels_;
+  std::vector<float> scales_;
+  std::vector<int32_t> sums_;
+  std::vector<std::vector<Line>> scratch_;  // by thread
+};
+
+}  // namespace baton::cpu

@@ -1,0 +1,54 @@
+// Compiled once for each instruction set.
+#include "kernels/cpu/integer/kernels.h"
+
+#include "kernels/cpu/target.h"
+
+BATON_BEGIN_TARGET
+#include BATON_VECTOR_HEADER
+#include BATON_BYTES_HEADER
+#include "kernels/cpu/integer/inputs_inl.h"
+#include "kernels/cpu/integer/matmul_inl.h"
+#ifdef BATON_TILES
+#include BATON_TILES_HEADER
+#include "kernels/cpu/integer/tiles_inl.h"
+#endif
+
+namespace baton::cpu::BATON_ISA {
+namespace {
+
+using V = BATON_VECTOR;
+using B = integer::BATON_BYTES;
+
+template <WeightFormat kFormat>
+void matmul_in(const Matmul& op, const integer::Inputs& x, Range rows, int pair, std::byte* scratch) {
+#ifdef BATON_TILES
+  if (rows.size() > 4)
+    return integer::TileProduct<BATON_TILES, V, B, kFormat>(op, x, rows, pair, scratch).run();
+#endif
+  integer::matmul_in_vectors<V, B, kFormat>(op, x, rows, pair, scratch);
+}
+
+void matmul(const Matmul& op, const integer::Inputs& x, Range rows, int pair, std::byte* scratch) {
+  switch (op.weights.format) {
+    case WeightFormat::kInt8: return matmul_in<WeightFormat::kInt8>(op, x, rows, pair, scratch);
+    case WeightFormat::kInt5: return matmul_in<WeightFormat::kInt5>(op, x, rows, pair, scratch);
+    default: return matmul_in<WeightFormat::kInt4>(op, x, rows, pair, scratch);
+  }
+}
+
+}  // namespace
+}  // namespace baton::cpu::BATON_ISA
+BATON_END_TARGET
+
+namespace baton::cpu::BATON_ISA {
+
+#ifdef BATON_TILES
+constexpr int kCachedInputBytes = 768 << 10;  // of a second-level cache of 2 MB
+#else
+constexpr int kCachedInputBytes = 256 << 10;
+#endif
+
+extern constinit const IntegerKernels kInteger{
+    .cached_input_bytes = kCachedInputBytes, .quantize_input = integer::quantize_input<B>, .matmul = matmul};
+
+}  // namespace baton::cpu::BATON_ISA

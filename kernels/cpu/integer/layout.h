@@ -1,0 +1,53 @@
+// How integer matrices, and the inputs of their products, lie in memory on a CPU. It is the same on every
+// path.
+//
+// A *line* is 64 bytes: four adjacent inputs for each of 16 outputs, as the dot instructions take them. A
+// *step* is 64 inputs of those outputs, which makes 16 lines of levels, or one tile. In 4 and 5 bits, stored
+// line i holds lines 2 i and 2 i + 1 in its low and high nibbles; in 5 bits two more follow, with the sign of
+// line i in bit i % 8 of line 8 + i / 8.
+//
+// A *panel* is a line of 16 scales, then all the steps of its outputs. After the balance, a matrix is whole
+// *pairs* of panels: 32 outputs, or the gate and the weights of 16.
+#pragma once
+
+#include "kernels/quantized.h"
+
+namespace baton::cpu::integer {
+
+inline constexpr int kLineBytes = 64;
+inline constexpr int kStepLines = 16;
+inline constexpr int kStepInputs = 64;
+inline constexpr int kPanelOutputs = 16;
+inline constexpr int kPairSums = 2 * kPanelOutputs;
+inline constexpr int64_t kTileBytes = int64_t{kStepLines} * kLineBytes;
+
+constexpr int64_t step_bytes(WeightFormat format) { return kTileBytes * code_bits(format) / 8; }
+constexpr int step_count(const PackedMatrix& matrix) { return padded_inputs(matrix) / kStepInputs; }
+constexpr int64_t panel_bytes(const PackedMatrix& matrix) {
+  return kLineBytes + step_count(matrix) * step_bytes(matrix.format);
+}
+constexpr int pair_count(const PackedMatrix& matrix) {
+  return ceil_div(matrix.outputs, matrix.gated ? kPanelOutputs : kPairSums);
+}
+constexpr int64_t panel_offset(const PackedMatrix& matrix, int panel) {
+  return padded_inputs(matrix) * int64_t{sizeof(float)} + panel * panel_bytes(matrix);
+}
+
+/// Rows of x', each with a scale of its own, in bands of `height` rows: [band][step][row][64 levels]. A
+/// kernel may read on to the end of 32 rows, and drops what it makes of them.
+struct Inputs {
+  static constexpr int kBandRows = 16;
+
+  int8_t* levels = nullptr;
+  float* scales = nullptr;
+  int32_t* sums = nullptr;  // of each row's levels
+  int steps = 0;
+  int height = 0;  // kBandRows, or all the rows where they are fewer
+
+  constexpr int64_t step_stride() const { return int64_t{height} * kLineBytes; }
+  constexpr int8_t* row(int index) const {
+    return levels + index / kBandRows * (steps * kTileBytes) + int64_t{index % kBandRows} * kLineBytes;
+  }
+};
+
+}  // namespace baton::cpu::integer
