@@ -1,27 +1,15 @@
 #include "common/futex.h"
 
 #include <linux/futex.h>
-#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <climits>
 
+#include "common/spin.h"
+
 namespace baton {
-namespace {
-
-constexpr int kPollsPerYield = 64;
-
-void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
-
-}  // namespace
 
 // A writer changes value_ and then reads sleepers_; a waiter does the reverse. All four accesses are
 // sequentially consistent, so at least one side sees the other and no wake-up is lost.
@@ -42,13 +30,9 @@ void Futex::wake_sleepers() {
 
 bool Futex::wait_while(uint32_t seen, std::chrono::microseconds spin, Deadline deadline) {
   if (load() != seen) return true;
-  for (const Deadline spin_end = std::min(deadline, Clock::now() + spin); Clock::now() < spin_end;) {
-    for (int i = 0; i < kPollsPerYield; ++i) {
-      if (load() != seen) return true;
-      relax();
-    }
-    ::sched_yield();
-  }
+  const Clock::duration patience =
+      std::min<Clock::duration>(spin, deadline - std::min(deadline, Clock::now()));
+  if (spin_until([&] { return load() != seen; }, patience)) return true;
   sleepers_.fetch_add(1);
   for (Deadline now; value_.load() == seen && (now = Clock::now()) < deadline;) {
     const auto left = std::chrono::nanoseconds(deadline - now).count();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 #include <span>
 #include <thread>
 #include <vector>
@@ -11,16 +12,21 @@
 namespace baton::cpu {
 
 /// The calling thread is one of them. Between jobs the others spin briefly, then sleep.
+///
+/// The caller posts a job by writing one cache line, whatever the number of threads. A job ends when its
+/// items are done, not when its threads are: one that is asleep or has lost its core holds up nobody, unless
+/// it is inside an item.
 class ThreadPool {
  public:
   /// `seats` holds the CPUs that each thread keeps to, the caller first, or nothing.
   explicit ThreadPool(int threads, std::span<const std::vector<int>> seats = {});
   ~ThreadPool();
 
-  int size() const { return static_cast<int>(shares_.size()); }
+  int size() const { return static_cast<int>(members_.size()); }
 
   /// Calls work(item, thread) once for each item in [0, count), and returns when all are done. Each thread
-  /// goes through a contiguous share in order, then helps its neighbours with theirs. `work` must not throw.
+  /// goes through a contiguous share in order, then takes the far half of what another has left. Only threads
+  /// below `count` take part, and any of them may end up with no item. `work` must not throw.
   template <class Work>
   void for_each(int count, const Work& work) {
     run(count, &work, [](const void* context, int item, int thread) {
@@ -30,20 +36,52 @@ class ThreadPool {
 
  private:
   using Call = void (*)(const void* context, int item, int thread);
-  struct alignas(64) Share {
-    std::atomic<int> next{0};
-    int end = 0;
+
+  /// The items [begin, end) of the job with this number. It is one word, so a thread that comes too late for
+  /// a job can never take an item of the next.
+  struct alignas(8) Items {
+    uint32_t job;
+    uint16_t begin, end;
+
+    bool operator==(const Items&) const = default;
+  };
+
+  /// Threads poll `items`. They read the rest only while they hold an item, which keeps the job from ending.
+  struct alignas(128) Posting {
+    std::atomic<Items> items{};
+    Call call = nullptr;
+    const void* context = nullptr;
+    int first_item = 0;
+  };
+
+  struct alignas(128) Member {
+    std::atomic<Items> left{};  // of an older job until somebody takes from this thread's share
+    std::atomic<int> done{0};   // of its share, while that is split among threads
+    alignas(64) std::atomic<bool> asleep{false};
+    Futex bell;
+  };
+
+  struct alignas(128) Tally {
+    std::atomic<int> done{0};
   };
 
   void run(int count, const void* context, Call call);
-  void work(int thread);
   void serve(int thread);
+  void stop();
+  Items await_job(int thread, Items last);
+  void work(Items job, int thread);
+  template <class Split>
+  std::optional<Items> take(Items job, int owner, const Split& split);
+  std::optional<int> steal(Items job, int thread);
+  void report(Items job, int item, int count);
+  int threads_for(Items job) const;
 
-  Futex started_;        // jobs so far; publishes the job and the shares
-  Futex finished_;       // the sum, over the other threads, of the jobs that each has finished
-  Call call_ = nullptr;  // null tells the threads to end
-  const void* context_ = nullptr;
-  std::vector<Share> shares_;
+  Posting posted_;
+  Futex finished_;                      // counts what reaches the top of the tree, over all jobs
+  alignas(128) uint32_t expected_ = 0;  // its value when the caller's job has ended
+  alignas(128) std::atomic<bool> ending_{false};
+  std::vector<Member> members_;
+  std::vector<Tally> tallies_;  // the inner nodes of the tree that finished shares are counted in
   std::vector<std::jthread> threads_;
 };
 

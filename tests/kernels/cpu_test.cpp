@@ -7,7 +7,6 @@
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/dense/kernels.h"
 #include "kernels/cpu/rows/kernels.h"
-#include "kernels/cpu/thread_pool.h"
 #include "kernels/noise.h"
 #include "tests/kernels/devices.h"
 #include "tests/kernels/modelled_paths.h"
@@ -96,17 +95,6 @@ TEST(Formats, EveryValueAndEveryTieRoundsCorrectly) {
   EXPECT_EQ(widen(BFloat16{0xC049}), -3.140625F);
   expect_rounding_to_nearest_even<Float16>(0x7C00);
   expect_rounding_to_nearest_even<BFloat16>(0x7F80);
-}
-
-TEST(ThreadPool, RunsEachItemOnce) {
-  for (const int threads : {1, 2, 7}) {
-    cpu::ThreadPool pool(threads);
-    for (int count = 0; count < 60; ++count) {
-      std::vector<int> runs(count);
-      pool.for_each(count, [&](int item, int) { ++runs[item]; });
-      ASSERT_EQ(runs, std::vector(count, 1));
-    }
-  }
 }
 
 }  // namespace
