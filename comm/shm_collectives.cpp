@@ -1,6 +1,11 @@
 // The region holds a counter for each rank, then two slots that exchanges use in turn. A rank that writes
 // exchange n + 2 has passed barrier n + 1, which every rank enters only once it is done reading exchange n.
+//
+// The barrier goes in rounds. In each, a rank writes its own counter and waits for at most 7 others, so after
+// k rounds it has heard, at first or second hand, from 8^k ranks.
 #include "comm/shm_collectives.h"
+
+#include <algorithm>
 
 #include "common/errors.h"
 #include "common/futex.h"
@@ -13,6 +18,7 @@ constexpr int kLineBytes = 64;
 // Ranks wait for each other for about as long as their shares differ. Sleeping through that costs more.
 constexpr std::chrono::microseconds kSpin{2000};
 constexpr int kTimeoutParts = 8;
+constexpr int kRadix = 8;
 
 size_t header_bytes(int ranks) { return round_up(ranks * sizeof(Futex), kPage); }
 
@@ -36,32 +42,38 @@ class ShmCollectives final : public Collectives {
   }
 
   void all_gather(const Tensor&, Split) override {
-    const uint32_t before = exchanges_++;
-    arrivals_[rank_].store(exchanges_);
-    for (int other = 0; other < size(); ++other) {
-      // Another rank is at most one exchange ahead or behind.
-      if (arrivals_[other].load() == before && !await_change(arrivals_[other], before)) {
-        throw PeerTimeout(
-            fmt::format("rank {} did not join an exchange within {} ms", other, timeout_.count()));
-      }
+    const uint32_t first_round = rounds_ + 1;
+    for (int stride = 1; stride < size(); stride *= kRadix) {
+      arrivals_[rank_].store(++rounds_);
+      for (int distance = stride; distance < std::min(size(), stride * kRadix); distance += stride)
+        await_round((rank_ + distance) % size(), first_round);
     }
+    ++exchanges_;
   }
 
  private:
+  static bool is_before(uint32_t round, uint32_t other) { return static_cast<int32_t>(round - other) < 0; }
+
   // The clock runs on while a whole server is suspended. Waiting in parts, that uses up only one of them.
-  bool await_change(Futex& arrivals, uint32_t seen) const {
-    for (int part = 0; part < kTimeoutParts; ++part) {
-      if (arrivals.wait_while(seen, kSpin, Clock::now() + Clock::duration(timeout_) / kTimeoutParts))
-        return true;
+  void await_round(int other, uint32_t first_round) const {
+    int parts = 0;
+    for (uint32_t seen = 0; is_before(seen = arrivals_[other].load(), rounds_);) {
+      const Deadline deadline = Clock::now() + Clock::duration(timeout_) / kTimeoutParts;
+      if (arrivals_[other].wait_while(seen, kSpin, deadline) || ++parts < kTimeoutParts) continue;
+      // That rank may itself be waiting.
+      const auto absent = std::ranges::find_if(
+          arrivals_, [&](const Futex& rounds) { return is_before(rounds.load(), first_round); });
+      throw PeerTimeout(fmt::format("rank {} did not join an exchange within {} ms",
+                                    absent == arrivals_.end() ? other : absent - arrivals_.begin(),
+                                    timeout_.count()));
     }
-    return false;
   }
 
-  std::span<Futex> arrivals_;  // by rank, the exchanges that it has written its part of
+  std::span<Futex> arrivals_;  // by rank, the rounds that it has entered
   std::span<std::byte> slots_;
   int rank_;
   std::chrono::milliseconds timeout_;
-  uint32_t exchanges_ = 0;
+  uint32_t exchanges_ = 0, rounds_ = 0;
 };
 
 }  // namespace

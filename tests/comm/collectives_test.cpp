@@ -13,12 +13,12 @@ using namespace std::chrono_literals;
 
 class ShmCollectives : public testing::Test {
  protected:
-  std::unique_ptr<Collectives> join(int rank, std::chrono::milliseconds timeout) {
-    return make_shm_collectives({region_.get(), bytes_}, rank, 3, timeout);
+  std::unique_ptr<Collectives> join(int rank, std::chrono::milliseconds timeout, int ranks = 3) {
+    return make_shm_collectives({region_.get(), bytes_}, rank, ranks, timeout);
   }
 
   ReferenceDevice device_;
-  size_t bytes_ = shm_collectives_bytes(3, 2 * padded_row_bytes(DType::kInt32, 21));
+  size_t bytes_ = shm_collectives_bytes(70, 2 * padded_row_bytes(DType::kInt32, 21));
   Buffer region_ = device_.allocate(bytes_, Commit::kOnUse);
 };
 
@@ -39,6 +39,38 @@ TEST_F(ShmCollectives, EveryRankSeesEveryPieceOfEveryExchange) {
       EXPECT_EQ(wrong, 0);
     });
   }
+}
+
+TEST_F(ShmCollectives, NoneOfSeventyRanksLeavesBeforeAllHaveArrived) {
+  constexpr int kRanks = 70;
+  std::vector<std::jthread> ranks(kRanks);
+  for (int rank = 0; rank < kRanks; ++rank) {
+    ranks[rank] = std::jthread([&, rank] {
+      const auto collectives = join(rank, 60s, kRanks);
+      for (int turn = 1; turn <= 40; ++turn) {
+        const Tensor tensor = collectives->stage(device_, DType::kInt32, 1, kRanks, Split::by_rows());
+        tensor.row<int32_t>(0)[rank] = turn;
+        collectives->all_gather(tensor, Split::by_rows());
+        EXPECT_EQ(std::count(tensor.row<int32_t>(0), tensor.row<int32_t>(0) + kRanks, turn), kRanks);
+      }
+    });
+  }
+}
+
+TEST_F(ShmCollectives, AnAbsentRankIsNamedAlsoByThoseThatWaitForItAtSecondHand) {
+  std::vector<std::jthread> ranks;
+  std::atomic<int> named = 0;
+  for (int rank = 0; rank < 19; ++rank) {
+    ranks.emplace_back([&, rank] {
+      try {
+        join(rank, 1s, 20)->all_gather({}, Split::by_rows());
+      } catch (const PeerTimeout& timeout) {
+        named += std::string_view(timeout.what()).starts_with("rank 19 ") ? 1 : 0;
+      }
+    });
+  }
+  ranks.clear();
+  EXPECT_EQ(named, 19);
 }
 
 TEST_F(ShmCollectives, ARankThatStaysAwayIsNamed) {
