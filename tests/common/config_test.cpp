@@ -77,8 +77,8 @@ TEST(Config, EveryOptionSurvivesJson) {
   const Config config{
       {"m", "t", "r", {"a", "b"}, "float16", 77, "{{ x }}", "vllm", -1, "raw_logits", INT64_MIN},
       {"safetensors", "/d"},
-      {"cuda", 3, {1, 0}, false},
-      {32, 9, int64_t{1} << 40, 0.1 + 0.2, false, 1.5},
+      {"cuda", 3, {1, 0}, false, true, false},
+      {"int8", 32, 9, int64_t{1} << 40, 0.1 + 0.2, false, 1.5},
       {5, 64},
       {7, 2.5, true},
       {"decode", {"tcp"}, "::1", 7, {8, 9}, "key", 0.5, "mlx5_0", 3},
