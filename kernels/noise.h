@@ -9,11 +9,21 @@
 
 namespace baton {
 
+inline constexpr uint64_t kCounterStep = 0x9E3779B97F4A7C15;
+
+constexpr uint64_t counter_state(uint64_t key, uint64_t counter) {
+  return key + (counter + 1) * kCounterStep;
+}
+
+/// All of SplitMix64's mixing but the last step, which leaves the highest 31 bits as they are.
+constexpr uint64_t mix_high_bits(uint64_t bits) {
+  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+  return (bits ^ bits >> 27) * 0x94D049BB133111EB;
+}
+
 /// Value number `counter` of the SplitMix64 sequence that starts at `key`.
 constexpr uint64_t counter_hash(uint64_t key, uint64_t counter) {
-  uint64_t bits = key + (counter + 1) * 0x9E3779B97F4A7C15;
-  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
-  bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+  const uint64_t bits = mix_high_bits(counter_state(key, counter));
   return bits ^ bits >> 31;
 }
 

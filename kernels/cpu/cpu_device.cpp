@@ -48,9 +48,7 @@ class CpuDevice final : public HostDevice {
     for_rows(pool_, op.out.rows, [&](int row) { path_.rows->add_rms_norm(op, row); });
   }
 
-  void run(const Sample& op) override {
-    pool_.for_each(op.rows.size(), [&](int item, int thread) { samplers_[thread].run(op, op.rows[item]); });
-  }
+  void run(const Sample& op) override { Sampler::run(op, samplers_, pool_); }
 
  private:
   const Path& path_;

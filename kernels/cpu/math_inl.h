@@ -36,6 +36,19 @@ BATON_INLINE float sum_lanes(V values) {
   return lanes[0];
 }
 
+/// No lane may be NaN.
+template <class V>
+BATON_INLINE float max_lanes(V values) {
+  float lanes[kLanes];
+  values.store(lanes);
+  BATON_UNROLL
+  for (int width = kLanes / 2; width > 0; width /= 2) {
+    BATON_UNROLL
+    for (int i = 0; i < width; ++i) lanes[i] = lanes[i] > lanes[i + width] ? lanes[i] : lanes[i + width];
+  }
+  return lanes[0];
+}
+
 /// e^x for x <= 0, within 2 units in the last place. It is exactly 1 at 0, 0 below -87, and NaN for NaN.
 template <class V>
 BATON_INLINE V exp_of(V x) {
@@ -63,12 +76,14 @@ BATON_INLINE V silu(V x) {
 template <class V>
 float maximum(std::span<const float> values) {
   const int count = values.size();
-  V most = V::all(kMinusInfinity);
-  for (int i = 0; i < count; i += kLanes)
-    most = V::max(load_some<V>(&values[i], count - i, kMinusInfinity), most);
-  float lanes[kLanes];
-  most.store(lanes);
-  return *std::max_element(lanes, lanes + kLanes);
+  V most = V::all(kMinusInfinity), other = most;
+  int i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
+    most = V::max(V::load(&values[i]), most);
+    other = V::max(V::load(&values[i + kLanes]), other);
+  }
+  for (; i < count; i += kLanes) most = V::max(load_some<V>(&values[i], count - i, kMinusInfinity), most);
+  return max_lanes(V::max(most, other));
 }
 
 /// Each lane is summed over kSegment values at a time, so that a long row loses no more than a short one.

@@ -16,6 +16,5 @@ baton_cpu_kernels(baton_modelled_paths amx_model VECTOR "Scalar<true,32,true>" H
                   FAMILIES dense attention OPTIONS -O1)
 
 baton_test(kernels_test SOURCES cpu_devices.cpp cpu_test.cpp dense_test.cpp host_copier_test.cpp quantized_test.cpp
-           self_check_test.cpp
-                   thread_pool_test.cpp
+           self_check_test.cpp thread_pool_test.cpp
            LINK kernel_suite baton_modelled_paths)

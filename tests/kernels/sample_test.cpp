@@ -1,6 +1,7 @@
 #include "kernels/sample.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cfloat>
 #include <cmath>
@@ -142,6 +143,26 @@ TEST_P(SampleTest, AgreesAtTheSizeOfARealVocabulary) {
     EXPECT_TRUE(agrees(sample_all(*device_, logits, kHead, kVocabulary, {&row, 1}, kMany)[0],
                        sample_all(reference_, logits, kHead, kVocabulary, {&row, 1}, kMany)[0]))
         << row.noise_key;
+  }
+}
+
+TEST_P(SampleTest, AgreesOnTheNucleusOfAFlatDistribution) {
+  constexpr int kVocabulary = 4500, kCount = 24;
+  std::vector<float> logits = seeded_values(1, kVocabulary * kCount, 0.3F);
+  for (int i = 0; i < kVocabulary * kCount / 2; ++i) logits[i] = std::round(logits[i] * 8) / 8;  // ties
+  std::vector<SampleRow> rows;
+  for (int i = 0; i < kCount; ++i) {
+    rows.push_back({.row = i,
+                    .top_k = i % 6 == 5 ? 12 : 0,
+                    .top_p = std::array{0.9013, 0.4007, 0.0203, 0.0011}[i % 4],
+                    .noise_key = counter_hash(7, i),
+                    .alternatives = kListed});
+  }
+  const auto got = sample_all(*device_, logits, kVocabulary, kVocabulary, rows);
+  const auto expected = sample_all(reference_, logits, kVocabulary, kVocabulary, rows);
+  for (int i = 0; i < kCount; ++i) {
+    EXPECT_TRUE(agrees(got[i], expected[i])) << i;
+    EXPECT_EQ(sample_all(*device_, logits, kVocabulary, kVocabulary, {&rows[i], 1})[i], got[i]) << i;
   }
 }
 
