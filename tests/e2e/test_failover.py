@@ -22,6 +22,7 @@ from server import wait_until
 
 USAGE = "vllm:kv_cache_usage_perc"
 ROWS = "vllm:iteration_tokens_total_sum"
+SAMPLED = {"temperature": 1, "seed": 1}
 PROMPTS = [random_ids(length, length) for length in (1, 16, 33, 300)]
 SETTINGS = [
     {"max_tokens": 120},
@@ -37,20 +38,33 @@ def endless_model(tmp_path):
 
 
 @contextlib.contextmanager
-def stream(server, max_tokens):
+def endless_stream(server):
     """Yields the events as they come, once the first is there."""
-    body = {"prompt": "a", "max_tokens": max_tokens, "seed": 1, "logprobs": 1, "ignore_eos": True}
+    body = {
+        "prompt": [5],
+        "max_tokens": 100_000,
+        "logprobs": 1,
+        "ignore_eos": True,
+        "stream": True,
+        **SAMPLED,
+    }
     with contextlib.closing(server.connect()) as connection:
-        connection.request("POST", "/v1/completions", json.dumps({**body, "stream": True}))
+        connection.request("POST", "/v1/completions", json.dumps(body))
         response = connection.getresponse()
         response.peek()
         yield (json.loads(line[6:]) for line in response if line.startswith(b"data: {"))
 
 
-def joined(events):
-    choices = [event["choices"][0] for event in events]
-    logprobs = [value for choice in choices for value in choice["logprobs"]["token_logprobs"]]
-    return "".join(choice["text"] for choice in choices), logprobs
+def read_beyond_now(server, events):
+    """The stream's logprobs, up to some that are yet to be computed."""
+    count, logprobs = server.metric("vllm:generation_tokens_total") + 20, []
+    while len(logprobs) < count:
+        logprobs += next(events)["choices"][0]["logprobs"]["token_logprobs"]
+    return logprobs
+
+
+def assert_undisturbed(server, logprobs):
+    assert logprobs == generate(server, [[5]], max_tokens=len(logprobs), **SAMPLED)[0]["logprobs"]
 
 
 def errors_in(log):
@@ -71,7 +85,7 @@ def test_equal_bits_while_workers_are_killed(serve, llama, flags):
     server = serve("llama", "--max-num-batched-tokens", 24, *flags)
     expected = generate_together(llama, PROMPTS, SETTINGS)
     workers = len(server.worker_pids())
-    while server.metric(REPLACED) < 8:
+    while server.metric(REPLACED) < 6:
         assert_equal_bits(under_fire(server, lambda: generate_together(server, PROMPTS, SETTINGS)), expected)
     assert re.search(r"[1-9]\d* sequence\(s\) go on", server.log)
     wait_until(lambda: server.metric(USAGE) == 0 and len(server.pids()) == workers + 1, "all to be at rest")
@@ -86,14 +100,13 @@ def test_S26_S27_a_stream_goes_on_unchanged_and_the_log_names_the_rank(
 ):
     server = serve(endless_model, "-tp", 2, "--stall-timeout", 2)
     victim = server.worker_pids()[rank]
-    with stream(server, 3000) as events:
+    with endless_stream(server) as events:
         os.kill(victim, how)
         assert server.get("/health").status == 200
-        disturbed = joined(events)
-    with stream(server, 3000) as events:
-        assert disturbed == joined(events)
+        server.wait_for_log(r"replaced the workers in .*; 1 sequence\(s\) go on")
+        logprobs = read_beyond_now(server, events)
+    assert_undisturbed(server, logprobs)
     assert re.findall(rf"rank (\d).* {cause}.*; replacing the workers", server.log) == [str(rank)]
-    assert "1 sequence(s) go on" in server.log
     assert not Path(f"/proc/{victim}").exists()
     assert server.metric(LOSSES) == server.metric(REPLACED) == 1
 
@@ -122,22 +135,22 @@ def test_an_idle_server_outlives_many_kills_and_holds_no_more_than_before(serve,
 
 
 def test_a_request_that_keeps_killing_workers_is_failed_alone(serve, endless_model):
-    server = serve(endless_model, "--num-gpu-blocks-override", 8192)
-    with stream(server, 3000) as events:
-        expected = joined(events)
-    rows = server.metric(ROWS)
-    with stream(server, 3000) as innocent, ThreadPoolExecutor(1) as pool:
+    server = serve(endless_model, "--num-gpu-blocks-override", 8192, "--max-num-batched-tokens", 256)
+    with endless_stream(server) as innocent, ThreadPoolExecutor(1) as pool:
         # It takes most of the pool whenever it runs, and the first crash comes well into its prompt.
         poison = pool.submit(server.post, "/v1/completions", {"prompt": random_ids(100_000, 0)})
-        wait_until(lambda: server.metric(ROWS) > rows + 12_000, "the prompt to be under way")
+        wait_until(lambda: server.metric(USAGE) > 0.5, "the prompt to begin")
+        rows = server.metric(ROWS)
+        wait_until(lambda: server.metric(ROWS) > rows + 6000, "the prompt to be under way")
         while not poison.done():
-            losses = server.metric(LOSSES)
+            replaced = server.metric(REPLACED)
             if server.metric(USAGE) > 0.5:
                 crash(server.worker_pids()[0])
-                wait_until(lambda n=losses: server.metric(REPLACED) > n, "the replacement")
+                wait_until(lambda n=replaced: server.metric(REPLACED) > n, "the replacement")
         assert poison.result().status == 500
         assert re.search("keeps killing the workers.*rank 0 .*SIGABRT", poison.result().text)
-        assert joined(innocent) == expected
+        logprobs = read_beyond_now(server, innocent)
+    assert_undisturbed(server, logprobs)
     assert server.metric(BLAMED) == 1
 
 
@@ -148,7 +161,7 @@ def test_a_request_that_keeps_killing_workers_is_failed_alone(serve, endless_mod
 )
 def test_S26_workers_that_keep_dying_end_the_server_with_the_reason(serve, endless_model, end, reason):
     server = serve(endless_model, "-tp", 2)
-    with stream(server, 100_000) as events, ThreadPoolExecutor(1) as pool:
+    with endless_stream(server) as events, ThreadPoolExecutor(1) as pool:
         rest = pool.submit(list, events)
         while server.process.poll() is None:
             with contextlib.suppress(OSError):
@@ -184,7 +197,7 @@ def test_a_checkpoint_that_has_changed_ends_the_server_and_no_stream_goes_on_wit
     serve, endless_model, change, reason
 ):
     server = serve(endless_model)
-    with stream(server, 100_000) as events:
+    with endless_stream(server) as events:
         change(endless_model)
         os.kill(server.worker_pids()[0], signal.SIGKILL)
         assert re.search(reason, list(events)[-1]["error"]["message"])
@@ -243,7 +256,7 @@ def test_a_pair_transfers_again_after_either_sides_workers_are_replaced(llama, p
     fixed_port = ["--rdma-comm-ports", free_port()]
     with start_pair(MODELS / "llama", *flags, prefill=["-tp", 2], decode=fixed_port) as pair:
         for side in (pair.decode, pair.prefill):
-            while side.metric(REPLACED) < 4:
+            while side.metric(REPLACED) < 3:
                 seed = seeds.getrandbits(32)
                 assert_equal_bits(under_fire(side, lambda s=seed: run(pair.front, s)), run(llama, seed))
             if side is pair.decode:

@@ -142,16 +142,6 @@ def test_a_fault_that_stays_ends_the_server_with_its_cause(tmp_path, fault, rank
 
 
 @pytest.mark.parametrize("flags", [[], ["--disable-custom-all-reduce"]], ids=["one-shot", "nccl"])
-def test_a_hung_gpu_ends_the_server(tmp_path, flags):
-    with GpuServer(
-        MODEL, "--stall-timeout", 5, *flags, ranks=2, env={"BATON_SIM_FAULTS": tmp_path}
-    ) as server:
-        generate(server, [[5]], max_tokens=3)
-        (tmp_path / "hang.1").touch()
-        assert re.search(r"(rank 0 and )?rank 1 made no progress for 5 s", last_words(server))
-
-
-@pytest.mark.parametrize("flags", [[], ["--disable-custom-all-reduce"]], ids=["one-shot", "nccl"])
 def test_a_killed_peer_is_named_and_replaced_in_mid_reply(flags):
     with GpuServer(MODEL, *flags, ranks=2) as server, ThreadPoolExecutor(1) as pool:
         run = functools.partial(generate, server, [[5, 6, 7]], max_tokens=12, temperature=1, seed=1)
@@ -162,13 +152,25 @@ def test_a_killed_peer_is_named_and_replaced_in_mid_reply(flags):
         assert re.search(r"rank 1 .*SIGKILL; replacing", server.log)
 
 
-def test_a_fault_that_passes_fails_no_request(tmp_path):
-    with GpuServer(MODEL, env={"BATON_SIM_FAULTS": tmp_path}) as server, ThreadPoolExecutor(1) as pool:
+@pytest.mark.parametrize(
+    ("fault", "flags", "message"),
+    [
+        ("fault.1", [], "rank 1 failed: the GPU failed"),
+        ("hang.1", [], "rank 1 made no progress for 5 s"),
+        ("hang.1", ["--disable-custom-all-reduce"], "rank 1 made no progress for 5 s"),
+    ],
+    ids=["fault", "hang-one-shot", "hang-nccl"],
+)
+def test_a_fault_or_hang_that_passes_fails_no_request(tmp_path, fault, flags, message):
+    with (
+        GpuServer(MODEL, "--stall-timeout", 5, *flags, ranks=2, env={"BATON_SIM_FAULTS": tmp_path}) as server,
+        ThreadPoolExecutor(1) as pool,
+    ):
         expected = generate(server, [[5]], max_tokens=3)
-        (tmp_path / "fault.0").touch()
+        (tmp_path / fault).touch()
         disturbed = pool.submit(generate, server, [[5]], max_tokens=3)
-        server.wait_for_log("the GPU failed .*; replacing the workers")
-        (tmp_path / "fault.0").unlink()
+        server.wait_for_log(message + ".*; replacing the workers")
+        (tmp_path / fault).unlink()
         assert disturbed.result() == expected
 
 

@@ -45,21 +45,28 @@ Instance::Instance(World& world, Network& network, Fabric& fabric, const Instanc
     : setup(its_setup),
       world_(world),
       network_(network),
-      ranks_(world, fabric, setup.workers, script(), setup.port + 1,
-             {.output = [this](ModelRunnerOutput output) { commit(std::move(output)); },
-              .report =
-                  [this](const TransferReport& report) {
-                    splitwise_.on_report(report, world_.now());
-                    turn();
-                  }}),
-      channel_(network.open(setup.port,
-                            [this](PeerEvent event) {
-                              splitwise_.on_event(std::move(event), world_.now());
-                              turn();
-                            })),
-      scheduler_(limits_of(setup, ranks_.description())),
-      settings_(settings_of(setup, ranks_.description())),
+      fabric_(fabric),
+      ranks_(start_ranks()),
+      channel_(network.open(setup.port, [this](PeerEvent event) { hear(std::move(event)); })),
+      scheduler_(limits_of(setup, ranks_->description())),
+      settings_(settings_of(setup, ranks_->description())),
       splitwise_({settings_, scheduler_, channel_, metrics_, unread_metrics()}) {}
+
+Ranks* Instance::start_ranks() {
+  Ranks::Listeners engine{.output = [this](ModelRunnerOutput output) { commit(std::move(output)); },
+                          .report =
+                              [this](const TransferReport& report) {
+                                splitwise_.on_report(report, world_.now());
+                                turn();
+                              }};
+  return &groups_.emplace_back(world_, fabric_, setup.workers, script(), setup.port + 1, std::move(engine));
+}
+
+void Instance::hear(PeerEvent event) {
+  if (unread_) return unread_->push_back(std::move(event));
+  splitwise_.on_event(std::move(event), world_.now());
+  turn();
+}
 
 int Instance::submit(const Job& job, int choices) {
   std::vector<Choice> list(choices);
@@ -89,21 +96,40 @@ void Instance::reset() {
   turn();
 }
 
+void Instance::replace_workers(milliseconds outage) {
+  if (unread_) return;
+  unread_.emplace();
+  ranks_->kill();
+  in_flight_ = 0;
+  scheduler_.reset(Scheduler::Workers::kReplaced);
+  splitwise_.on_workers_lost(world_.now());
+  world_.after(outage, [this] {
+    if (!alive_) return;
+    ++replacements;
+    ranks_ = start_ranks();
+    scheduler_.adopt_pool(setup.workers.pool.blocks, setup.workers.swap_blocks, ranks_->description().epoch);
+    splitwise_.on_workers_replaced(ranks_->description());
+    std::vector<PeerEvent> events = *std::exchange(unread_, {});
+    for (PeerEvent& event : events) splitwise_.on_event(std::move(event), world_.now());
+    turn();
+  });
+}
+
 void Instance::kill(std::optional<milliseconds> noticed_after) {
   alive_ = false;
-  ranks_.kill();
+  ranks_->kill();
   network_.cut(channel_, noticed_after);
 }
 
 void Instance::turn() {
-  if (!alive_) return;
+  if (!alive_ || unread_) return;
   advance(splitwise_.poll(world_.now()));
   for (; in_flight_ < Executor::kMaxStepsInFlight; ++in_flight_) {
     const std::optional<StepRequest> step = scheduler_.plan();
     if (!step) break;
     if (const std::string fault = scheduler_.audit(); !fault.empty()) throw std::runtime_error(fault);
     record(*step);
-    ranks_.submit(*step);
+    ranks_->submit(*step);
     splitwise_.on_step(*step, world_.now());
   }
   const Deadline deadline = splitwise_.deadline();
@@ -163,7 +189,7 @@ void Instance::check_end() const {
   if (!alive_) return;
   insist(stats().held_blocks == 0 && stats().running + stats().waiting == 0, "blocks have leaked");
   insist(splitwise_.open_transfers() == 0, "a transfer was never ended");
-  ranks_.check_idle();
+  ranks_->check_idle();
 }
 
 int Instance::metric(std::string_view series) const {

@@ -30,6 +30,8 @@ class Instance {
   int submit(const Job& job, int choices = 1);
   void abort(int request);
   void reset();
+  /// Its workers die, and others are ready after `outage`. Does nothing while that lasts.
+  void replace_workers(milliseconds outage);
   /// Its peers find out after `noticed_after`, or else never.
   void kill(std::optional<milliseconds> noticed_after);
 
@@ -50,6 +52,7 @@ class Instance {
   }
 
   const InstanceSetup setup;
+  int replacements = 0;
   int rows = 0;             // that it has computed
   int own_prompt_rows = 0;  // of those, for its requests' prompts but for their last tokens
   std::vector<LeaseGrant> leases;
@@ -61,6 +64,8 @@ class Instance {
     bool aborted = false;
   };
 
+  Ranks* start_ranks();
+  void hear(PeerEvent event);
   void turn();
   void record(const StepRequest& step);
   void commit(ModelRunnerOutput output);
@@ -68,7 +73,9 @@ class Instance {
 
   World& world_;
   Network& network_;
-  Ranks ranks_;
+  Fabric& fabric_;
+  std::list<Ranks> groups_;  // the dead too, since events name them
+  Ranks* ranks_;
   PeerChannel& channel_;
   Scheduler scheduler_;
   TransferMetrics metrics_;
@@ -80,6 +87,7 @@ class Instance {
   int in_flight_ = 0;
   Deadline alarm_ = Deadline::max();
   bool alive_ = true;
+  std::optional<std::vector<PeerEvent>> unread_;  // set while the workers are being replaced
 };
 
 struct Fleet {

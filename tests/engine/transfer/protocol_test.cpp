@@ -201,6 +201,46 @@ TEST_F(Protocol, S38_EitherSideMayComeBackAtItsAddress) {
   EXPECT_EQ(decode->own_prompt_rows, 29);
 }
 
+TEST_F(Protocol, DecodeOrdersAgainUnderANewEpochWhenItsWorkersAreReplaced) {
+  fleet.fabric.delay = kTimeout / 2;
+  start();
+  decode->submit(job(30, 2));
+  world.run_for(kMoment);
+  decode->replace_workers(kMoment);
+  expect_all_handed_over();
+  ASSERT_EQ(decode->leases.size(), 2);
+  EXPECT_NE(decode->leases[0].lease.epoch, decode->leases[1].lease.epoch);
+  EXPECT_EQ(prefill->rows, 29 + 1);  // the full blocks were cached
+}
+
+TEST_F(Protocol, WhenPrefillsWorkersAreReplacedItsOrdersFallBackAtOnceAndLaterOnesWait) {
+  fleet.fabric.delay = kTimeout / 2;
+  start();
+  decode->submit(job(30, 2));
+  world.run_for(kMoment);
+  prefill->replace_workers(2 * kMoment);
+  world.run_for(kMoment);
+  EXPECT_TRUE(decode->outcome(0).ended);
+  decode->submit(job(30, 2, 1));
+  expect_one_fallback("refused");
+  EXPECT_EQ(decode->own_prompt_rows, 29);
+}
+
+TEST_F(Protocol, APrefillInstanceThatWasSilentIsNotWaitedForUntilItSpeaks) {
+  start();
+  prefill->replace_workers(2 * kTimeout);
+  decode->submit(job(30, 2));
+  world.run_for(kTimeout + kMoment);
+  decode->submit(job(30, 2, 1));
+  world.run_for(kMoment);
+  EXPECT_TRUE(decode->outcome(1).ended);
+  world.run_for(kTimeout);
+  decode->submit(job(30, 2, 2));
+  fleet.finish();
+  EXPECT_EQ(decode->fallbacks("timeout"), 2);
+  EXPECT_EQ(decode->own_prompt_rows, 2 * 29);
+}
+
 TEST_F(Protocol, WithNoPrefillInstanceDecodeDoesNotWait) {
   decode = &fleet.start(decode_setup);
   decode->submit(job(30, 2), 2);

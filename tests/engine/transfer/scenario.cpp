@@ -49,12 +49,14 @@ class Scenario : public std::enable_shared_from_this<Scenario> {
   }
 
   void disturb() {
-    const int event = world_.between(0, calm_ ? 84 : 99);
+    const int event = world_.between(0, calm_ ? 84 : 111);
     const int slot = event < 60 ? world_.between(prefills_, static_cast<int>(slots_.size()) - 1) : any_slot();
     Instance& instance = *slots_[slot];
     if (!instance.alive()) return;
     if (event < 85) return submit(instance, event >= 70);
     if (event < 89) return instance.reset();
+    if (event > 99)
+      return instance.replace_workers(world_.up_to(world_.one_in(4) ? 2 * kTimeout : kTimeout / 20));
     instance.kill(world_.one_in(3) ? std::nullopt
                                    : std::optional(world_.one_in(2) ? milliseconds(0) : 2 * kTimeout));
     if (world_.one_in(4)) return;

@@ -8,7 +8,7 @@ namespace baton::test {
 
 enum class Climate {
   kCalm,    // nothing is lost and nobody dies, though prefill's queue may be many timeouts long
-  kStormy,  // bad weather; and instances die, come back and start over
+  kStormy,  // bad weather; instances die, come back and start over; and workers are replaced
 };
 
 /// Starts instances in an empty fleet, and plans what will happen to them. Fleet::finish plays it.

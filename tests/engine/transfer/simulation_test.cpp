@@ -28,6 +28,7 @@ TEST(SimulatedFleet, NoFaultLeaksABlockStallsARequestOrChangesAReply) {
     seen["late writes"] += fleet.fabric.refused_writes;
     for (const Instance& instance : fleet.instances) {
       seen["deaths"] += instance.alive() ? 0 : 1;
+      seen["replacements at " + instance.setup.role] += instance.replacements;
       if (instance.setup.role != "decode") continue;
       seen["transfers"] += instance.metric("kv_transfer_seconds_count");
       seen["preemptions"] += static_cast<int>(instance.stats().counters.preemptions);
