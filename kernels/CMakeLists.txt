@@ -4,7 +4,7 @@ baton_library(baton_kernels
           cpu/cpu_device.cpp cpu/logit_row.cpp cpu/path_choice.cpp cpu/sampler.cpp cpu/thread_pool.cpp
           cpu/attention/paged_attention.cpp
           cpu/dense/dense_products.cpp cpu/dense/dense_weights.cpp
-          cpu/integer/integer_products.cpp quantized.cpp
+          cpu/integer/integer_products.cpp cpu/weight_stream.cpp quantized.cpp
           cpu/peaks/dot_loops.cpp cpu/peaks/machine_meter.cpp
   PUBLIC baton_common
   PRIVATE ${CMAKE_DL_LIBS})

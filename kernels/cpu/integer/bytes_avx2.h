@@ -42,7 +42,6 @@ struct Avx2Bytes {
     return {_mm256_sign_epi8(low, _mm256_sllv_epi32(signs.low, shift) | one),
             _mm256_sign_epi8(high, _mm256_sllv_epi32(signs.high, shift) | one)};
   }
-  BATON_INLINE Avx2Bytes offset() const { return *this; }
 
   struct Sums {
     __m256i low, high;

@@ -11,6 +11,8 @@ struct PortableBytes {
   static constexpr int kSums = 2;    // that fit in registers
   static constexpr int kOffset = 0;  // what the dot instruction needs added to the weights
 
+  // A version with an offset also has offset(), which adds it, and Sums::add_levels(line).
+
   std::array<int8_t, 64> bytes;
 
   static PortableBytes load(const void* from) {
@@ -43,14 +45,12 @@ struct PortableBytes {
     for (int i = 0; i < 64; ++i) signs.bytes[i] = (signs.bytes[i] >> bit & 1) != 0 ? -bytes[i] : bytes[i];
     return signs;
   }
-  PortableBytes offset() const { return *this; }
 
   struct Sums {
     std::array<int32_t, 16> lanes;
 
     static Sums zero() { return {}; }
-    /// Each lane gains the products of its four bytes. No byte is -128. A version with an offset also has
-    /// add_levels(line), which adds the bytes themselves.
+    /// Each lane gains the products of its four bytes. No level is -128.
     void add_products(const PortableBytes& x, const PortableBytes& weights) {
       for (int i = 0; i < 64; ++i) lanes[i / 4] += x.bytes[i] * weights.bytes[i];
     }

@@ -7,6 +7,9 @@
 
 namespace baton::cpu::integer {
 
+// Of internal linkage, since it differs between the instruction sets that include it.
+namespace {  // NOLINT(google-build-namespaces,cert-dcl59-cpp)
+
 struct VnniBytes {
   static constexpr int kFloats = 16, kRows = 8, kSums = 16, kOffset = 128;
 
@@ -32,8 +35,12 @@ struct VnniBytes {
   template <int kHalf>
   BATON_INLINE VnniBytes look_up(const int8_t* table) const {
     const __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128(reinterpret_cast<const __m128i*>(table)));
-    return {_mm512_shuffle_epi8(entries,
-                                (kHalf == 0 ? bytes : _mm512_srli_epi16(bytes, 4)) & _mm512_set1_epi8(15))};
+    const __m512i indices = kHalf == 0 ? bytes : _mm512_srli_epi16(bytes, 4);
+#ifdef BATON_TILES  // those machines have VBMI, and the table repeats, so the higher bits do not matter
+    return {_mm512_permutexvar_epi8(indices, entries)};
+#else
+    return {_mm512_shuffle_epi8(entries, indices & _mm512_set1_epi8(15))};
+#endif
   }
   BATON_INLINE VnniBytes negated_where(VnniBytes signs, int bit) const {
     static constexpr uint32_t kBits[] = {0x01010101, 0x02020202, 0x04040404, 0x08080808,
@@ -60,4 +67,5 @@ struct VnniBytes {
   }
 };
 
+}  // namespace
 }  // namespace baton::cpu::integer

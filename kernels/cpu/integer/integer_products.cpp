@@ -18,11 +18,14 @@ class StoredRow {
  public:
   StoredRow(const PackedMatrix& matrix, int output, bool gate) : format_(matrix.format) {
     const int panel = matrix.gated ? output / kPanelOutputs * 2 + (gate ? 0 : 1) : output / kPanelOutputs;
-    first_ = reinterpret_cast<uint32_t*>(matrix.data + panel_offset(matrix, panel)) + output % kPanelOutputs;
+    auto* pair =
+        reinterpret_cast<uint32_t*>(matrix.data + pair_offset(matrix, panel / 2)) + output % kPanelOutputs;
+    scale_ = pair + int64_t{panel % 2} * kPanelOutputs;
+    first_ = pair + kPairSums + panel % 2 * step_bytes(format_) / sizeof(uint32_t);
   }
 
-  float scale() const { return std::bit_cast<float>(*first_); }
-  void set_scale(float scale) const { *first_ = std::bit_cast<uint32_t>(scale); }
+  float scale() const { return std::bit_cast<float>(*scale_); }
+  void set_scale(float scale) const { *scale_ = std::bit_cast<uint32_t>(scale); }
 
   // Both work on four codes at a time.
   void write(int step, const std::byte* codes) const {
@@ -51,11 +54,11 @@ class StoredRow {
   static constexpr uint32_t kOnes = 0x01010101, kLow = 0x0F0F0F0F;
 
   uint32_t& at(int step, int line) const {
-    return first_[(1 + step * step_bytes(format_) / kLineBytes + line) * kPanelOutputs];
+    return first_[(step * step_bytes(format_) * 2 / kLineBytes + line) * kPanelOutputs];
   }
 
   WeightFormat format_;
-  uint32_t* first_;
+  uint32_t *scale_, *first_;
 };
 
 template <class T>
@@ -67,7 +70,7 @@ T* at_least(std::vector<T>& buffer, size_t size) {
 }  // namespace
 
 size_t IntegerProducts::packed_bytes(const PackedMatrix& matrix) {
-  return panel_offset(matrix, 2 * pair_count(matrix));
+  return pair_offset(matrix, pair_count(matrix));
 }
 
 void IntegerProducts::pack(const PackRows& op) {
@@ -131,11 +134,19 @@ void IntegerProducts::multiply(const Matmul& op) {
 
   // Rows are cut too, where the outputs alone would leave threads with too few pieces to end together.
   const int pairs = pair_count(op.weights), cuts = std::min(units, ceil_div(4 * pool_.size(), pairs));
-  pool_.for_each(cuts * pairs, [&](int item, int thread) {
-    const Range share = even_share(units, cuts, item / pairs) * kRowUnit;
-    kernels_.matmul(op, x, {share.begin, std::min(share.end, rows)}, item % pairs,
-                    scratch(thread, op.weights));
-  });
+  const int64_t bytes = pair_bytes(op.weights);
+  const WeightStreams::Pieces pieces{op.weights.data + pair_offset(op.weights, 0), bytes / cuts,
+                                     cuts * pairs};
+  streams_.for_each(pieces, WeightStream::kLead + (units > 1 ? bytes : 0),
+                    [&](int piece, int thread, WeightStream& stream) {
+                      const Range share = even_share(units, cuts, piece % cuts) * kRowUnit;
+                      kernels_.matmul({op,
+                                       x,
+                                       {share.begin, std::min(share.end, rows)},
+                                       piece / cuts,
+                                       scratch(thread, op.weights),
+                                       stream});
+                    });
 }
 
 }  // namespace baton::cpu

@@ -13,7 +13,7 @@ namespace baton::cpu {
 class IntegerProducts {
  public:
   IntegerProducts(const IntegerKernels& kernels, ThreadPool& pool)
-      : kernels_(kernels), pool_(pool), scratch_(pool.size()) {}
+      : kernels_(kernels), pool_(pool), streams_(pool), scratch_(pool.size()) {}
 
   static size_t packed_bytes(const PackedMatrix& matrix);
   static void pack(const PackRows& op);
@@ -30,6 +30,7 @@ class IntegerProducts {
 
   const IntegerKernels& kernels_;
   ThreadPool& pool_;
+  WeightStreams streams_;
   std::vector<Line> levels_;
   std::vector<float> scales_;
   std::vector<int32_t> sums_;

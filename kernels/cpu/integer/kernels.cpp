@@ -20,19 +20,21 @@ using V = BATON_VECTOR;
 using B = integer::BATON_BYTES;
 
 template <WeightFormat kFormat>
-void matmul_in(const Matmul& op, const integer::Inputs& x, Range rows, int pair, std::byte* scratch) {
+void matmul_in(const integer::Piece& piece) {
 #ifdef BATON_TILES
-  if (rows.size() > 4)
-    return integer::TileProduct<BATON_TILES, V, B, kFormat>(op, x, rows, pair, scratch).run();
+  constexpr int kFewRows = 4;  // that vectors multiply as fast as memory is read
+  if (piece.rows.size() <= kFewRows) return integer::matmul_few_rows<V, B, kFormat, kFewRows>(piece);
+  integer::matmul_in_tiles<BATON_TILES, V, B, kFormat>(piece);
+#else
+  integer::matmul_in_vectors<V, B, kFormat>(piece);
 #endif
-  integer::matmul_in_vectors<V, B, kFormat>(op, x, rows, pair, scratch);
 }
 
-void matmul(const Matmul& op, const integer::Inputs& x, Range rows, int pair, std::byte* scratch) {
-  switch (op.weights.format) {
-    case WeightFormat::kInt8: return matmul_in<WeightFormat::kInt8>(op, x, rows, pair, scratch);
-    case WeightFormat::kInt5: return matmul_in<WeightFormat::kInt5>(op, x, rows, pair, scratch);
-    default: return matmul_in<WeightFormat::kInt4>(op, x, rows, pair, scratch);
+void matmul(const integer::Piece& piece) {
+  switch (piece.op.weights.format) {
+    case WeightFormat::kInt8: return matmul_in<WeightFormat::kInt8>(piece);
+    case WeightFormat::kInt5: return matmul_in<WeightFormat::kInt5>(piece);
+    default: return matmul_in<WeightFormat::kInt4>(piece);
   }
 }
 

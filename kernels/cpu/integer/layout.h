@@ -6,8 +6,8 @@
 // line i holds lines 2 i and 2 i + 1 in its low and high nibbles; in 5 bits two more follow, with the sign of
 // line i in bit i % 8 of line 8 + i / 8.
 //
-// A *panel* is a line of 16 scales, then all the steps of its outputs. After the balance, a matrix is whole
-// *pairs* of panels: 32 outputs, or the gate and the weights of 16.
+// After the balance, a matrix is whole *pairs*: two *panels* of 16 outputs each, or the gate and the weights
+// of 16. A pair is a line of scales for each panel, and then the panels' steps in turn.
 #pragma once
 
 #include "kernels/quantized.h"
@@ -23,14 +23,17 @@ inline constexpr int64_t kTileBytes = int64_t{kStepLines} * kLineBytes;
 
 constexpr int64_t step_bytes(WeightFormat format) { return kTileBytes * code_bits(format) / 8; }
 constexpr int step_count(const PackedMatrix& matrix) { return padded_inputs(matrix) / kStepInputs; }
-constexpr int64_t panel_bytes(const PackedMatrix& matrix) {
-  return kLineBytes + step_count(matrix) * step_bytes(matrix.format);
+constexpr int64_t pair_bytes(const PackedMatrix& matrix) {
+  return 2 * (kLineBytes + step_count(matrix) * step_bytes(matrix.format));
 }
 constexpr int pair_count(const PackedMatrix& matrix) {
   return ceil_div(matrix.outputs, matrix.gated ? kPanelOutputs : kPairSums);
 }
-constexpr int64_t panel_offset(const PackedMatrix& matrix, int panel) {
-  return padded_inputs(matrix) * int64_t{sizeof(float)} + panel * panel_bytes(matrix);
+constexpr int64_t pair_offset(const PackedMatrix& matrix, int pair) {
+  return padded_inputs(matrix) * int64_t{sizeof(float)} + pair * pair_bytes(matrix);
+}
+constexpr const std::byte* first_step(const PackedMatrix& matrix, int pair) {
+  return matrix.data + pair_offset(matrix, pair) + 2 * int64_t{kLineBytes};
 }
 
 /// Rows of x', each with a scale of its own, in bands of `height` rows: [band][step][row][64 levels]. A

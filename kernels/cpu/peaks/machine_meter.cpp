@@ -14,6 +14,7 @@
 #include "common/host.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/path.h"
+#include "kernels/cpu/weight_stream.h"
 #include "kernels/reference/reference_device.h"
 #include "kernels/workbench.h"
 
@@ -47,6 +48,20 @@ size_t choose_region_bytes(int threads) {
     }
   }
   return streams * length;
+}
+
+/// In plain order, behind the prefetches that the products use.
+[[gnu::no_sanitize("address", "thread", "undefined")]] size_t read_behind_stream(const std::byte* piece) {
+  constexpr size_t kTurn = WeightStream::kPages * kLine;
+  const auto first = reinterpret_cast<uintptr_t>(piece);
+  WeightStream stream(first, first + kPiece);
+  stream.advance(WeightStream::kLead);
+  for (size_t turn = 0; turn < kPiece; turn += kTurn) {
+    stream.advance(kTurn);
+    for (size_t i = turn; i < std::min(kPiece, turn + kTurn); i += kLine)
+      *reinterpret_cast<const volatile uint64_t*>(piece + i);
+  }
+  return kPiece;
 }
 
 template <size_t kTrials>
@@ -90,7 +105,7 @@ MachineMeter::MachineMeter(std::string_view path, int threads, std::vector<int> 
     std::memset(regions_[thread].memory.get(), 0x5A, region_bytes_ + kSlack);
   });
 
-  std::vector<std::pair<double, Reading>> tried;
+  std::vector<std::pair<double, Reading>> tried{{0, {.streams = 0}}};
   for (const int streams : {1, 2, 4, 8, 16}) {
     for (const int ahead : {0, 8192 / streams}) tried.push_back({0, {streams, ahead}});
   }
@@ -139,7 +154,9 @@ double MachineMeter::read_rate(Reading reading) {
   return rate(12ms, [&](int thread) {
     Region& region = regions_[thread];
     region.next = (region.next + kPiece) % region_bytes_;
-    return static_cast<double>(read_piece(region.memory.get() + region.next, reading.streams, reading.ahead));
+    const std::byte* piece = region.memory.get() + region.next;
+    return static_cast<double>(reading.streams == 0 ? read_behind_stream(piece)
+                                                    : read_piece(piece, reading.streams, reading.ahead));
   });
 }
 

@@ -30,6 +30,7 @@ class MachineMeter {
 
  private:
   /// A thread goes through so many places at once, and asks for each line so many bytes ahead, if at all.
+  /// With no streams it reads behind a WeightStream.
   struct Reading {
     int streams = 1, ahead = 0;
   };
