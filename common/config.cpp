@@ -47,6 +47,7 @@ void check_model(const ModelConfig& model) {
 }
 
 void check_cache(const CacheConfig& cache) {
+  check_choice("--kv-cache-dtype", cache.dtype, {"auto", "bfloat16", "float16", "float32", "int8"});
   check_range("--block-size", cache.block_size, 1, 4096);
   check_range("--num-gpu-blocks-override", cache.num_blocks_override, 1, 1 << 30);
   check_range("--kv-cache-memory-bytes", cache.kv_cache_memory_bytes, 1, int64_t{1} << 50);

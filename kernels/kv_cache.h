@@ -21,9 +21,22 @@ struct KvLayer {
   constexpr size_t offset(int64_t block, int head) const { return block * block_bytes() + head * head_bytes; }
 };
 
-/// For each row: RMS-normalises each query and key head (if there are weights), rotates them, and stores
-/// the keys and values, rounded to the cache's type. The queries are updated in place; the key columns of
-/// qkv are left undefined.
+// An int8 head holds to_int8(element / scale), where scale is int8_scale of the head's largest magnitude, or
+// NaN if an element is not finite.
+constexpr float int8_scale(float largest) { return largest > 0x1p-100F ? largest / 127 : 0x1p-100F; }
+/// To the nearest, ties to even.
+constexpr int8_t to_int8(float steps) {
+  return static_cast<int8_t>(std::bit_cast<uint32_t>(steps + 0x1.8p23F));
+}
+
+/// One large channel of a key would leave the others few of the 255 steps. So with an int8 cache, each run of
+/// this many elements of a key is first multiplied by the Hadamard matrix, whose entry (i, j) is -1 where i &
+/// j has an odd number of bits and 1 elsewhere. So is a query, and divided by the size: their product stays.
+constexpr int hadamard_size(int head_dim) { return head_dim & -head_dim; }
+
+/// For each row: RMS-normalises each query and key head (if there are weights), rotates them, applies the
+/// Hadamard matrix if the cache is int8, and stores the keys and values, rounded to the cache's type. The
+/// queries are updated in place; the key columns of qkv are left undefined.
 /// Shapes:   qkv is [rows, (query heads + 2 cache.heads) head_dim]: queries, keys, values. rotations is
 ///           float32 [rows, head_dim]: cosines, then sines; element i turns with i + head_dim / 2. The norms
 ///           are absent or float32 [1, head_dim]. slots is int32 [1, rows]: block * block_size + offset, or

@@ -99,11 +99,11 @@ Values try_logits(Bench& bench) {
 }
 
 // The queries lie on both sides of position 256, where a segment ends. They read a copy of the first block.
-template <int kDim, int kWindow>
+template <int kDim, int kWindow, bool kInt8 = false>
 Values try_attention(Bench& bench) {
   constexpr int kTokens = 259, kHeads = 2, kQueries = 6;
   constexpr int kStored = kWindow > 0 ? kWindow + kQueries : kTokens;
-  const KvLayer cache = bench.cache({.dtype = bench.weight_type(),
+  const KvLayer cache = bench.cache({.dtype = kInt8 ? DType::kInt8 : bench.weight_type(),
                                      .blocks = 3,
                                      .block_size = 240,
                                      .heads = 1,
@@ -190,6 +190,11 @@ std::optional<std::string> check_against_reference(Device& device) {
     for (const Trial& trial : kLayerTrials) {
       if (auto fault = compare(trial, device, {weights, device.activation_type(weights)})) return fault;
     }
+  }
+  if (!device.own_memory()) {  // a GPU has no int8 cache
+    const Types types{DType::kBFloat16, device.activation_type(DType::kBFloat16)};
+    if (auto fault = compare({"attention over int8", try_attention<64, 30, true>}, device, types))
+      return fault;
   }
   return compare({"sampling", try_sample}, device, {DType::kFloat32, DType::kFloat32});
 }

@@ -7,6 +7,10 @@
 namespace baton {
 namespace {
 
+std::string type_named(const std::string& text) {
+  return text == "half" ? "float16" : text == "float" ? "float32" : text;
+}
+
 void add_model_flags(CLI::App& serve, Config& config) {
   ModelConfig& model = config.model;
   FlagGroup flags(serve, "Model");
@@ -21,9 +25,7 @@ void add_model_flags(CLI::App& serve, Config& config) {
   flags.value("-q,--quantization", "METHOD", config.quantization.method,
               "none, or wint8 or wint4: made from the weights as they load [none]");
   flags.on_value("--dtype", "TYPE", "auto, bfloat16, float16 or float32 [auto: the checkpoint's]",
-                 [&](const auto& text) {
-                   model.dtype = text == "half" ? "float16" : text == "float" ? "float32" : text;
-                 });
+                 [&](const auto& text) { model.dtype = type_named(text); });
   flags.value("--max-model-len", "N", model.max_model_len,
               "The longest prompt plus output [the checkpoint's]");
   flags.value("--chat-template", "TEXT|FILE", model.chat_template, "A Jinja template [the checkpoint's]");
@@ -88,6 +90,9 @@ void add_batch_flags(CLI::App& serve, Config& config) {
   flags.value("--max-num-seqs", "N", config.scheduler.max_num_seqs, "The most sequences in a step [256]");
   flags.value("--max-num-batched-tokens", "N", config.scheduler.max_num_batched_tokens,
               "The most tokens in a step [about 0.25 s of work]");
+  flags.on_value(
+      "--kv-cache-dtype", "TYPE", "auto, bfloat16, float16, float32 or int8 [auto: the weights']",
+      [&](const auto& text) { cache.dtype = text == "int8_per_token_head" ? "int8" : type_named(text); });
   flags.value("--block-size", "N", cache.block_size, "Tokens in a KV block [16]");
   flags.value("--gpu-memory-utilization", "SHARE", cache.memory_utilization,
               "The share of each GPU's memory, or of the host's, to use [0.9]");

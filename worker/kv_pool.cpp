@@ -37,6 +37,21 @@ void KvPool::copy(BlockId from, BlockId to) {
   for (const KvLayer& layer : layers_) device_.run(CopyBlock{layer, from, to});
 }
 
+std::vector<KvLayer> with_cache_type(std::vector<KvLayer> layers, const CacheConfig& cache,
+                                     const Device& device) {
+  for (const DType type : {DType::kBFloat16, DType::kFloat16, DType::kFloat32, DType::kInt8}) {
+    if (name_of(type) != cache.dtype) continue;
+    for (KvLayer& layer : layers) {
+      if (device.own_memory() && type != layer.dtype) {
+        reject("--kv-cache-dtype is {}; a GPU holds the KV cache in the weights' type, here {}", cache.dtype,
+               name_of(layer.dtype));
+      }
+      layer.dtype = type;
+    }
+  }
+  return layers;
+}
+
 MemoryBudget device_budget(const Config& config, int rank, const DeviceMemory& memory) {
   // Graphs, probes and the kernels that libraries load late all need some of what is free.
   int64_t bytes = memory.free - memory.total / 40;

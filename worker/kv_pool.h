@@ -18,6 +18,7 @@ class KvPool {
   /// Over all layers.
   int64_t block_bytes() const;
   int blocks() const { return layers_.front().blocks; }
+  DType dtype() const { return layers_.front().dtype; }
   std::span<const KvLayer> layers() const { return layers_; }
   /// All layers, one after another.
   const Buffer& buffer() const { return buffer_; }
@@ -31,6 +32,11 @@ class KvPool {
   std::vector<KvLayer> layers_;
   Buffer buffer_;
 };
+
+/// `layers`, which have the weights' type, in the one that --kv-cache-dtype names. Throws InputError if the
+/// device cannot hold that.
+std::vector<KvLayer> with_cache_type(std::vector<KvLayer> layers, const CacheConfig& cache,
+                                     const Device& device);
 
 /// What a rank's weights, activations and KV may take.
 struct MemoryBudget {

@@ -60,7 +60,8 @@ class ModelRunner final : public ModelRunnerBase {
         setup_.folder,
         {device_.get(), hosts_.rank(), hosts_.size(), budget_.bytes, setup_.threads, progress, &ranks()});
     BATON_CHECK(setup_.sampled_vocabulary <= model_->spec().vocab_size);
-    pool_.emplace(*device_, model_->cache_layers(), config.cache.block_size);
+    pool_.emplace(*device_, with_cache_type(model_->cache_layers(), config.cache, *device_),
+                  config.cache.block_size);
     if (config.cache.swap_space_gb > 0) set_up_swap(progress);
     batches_.emplace(*device_, model_->spec(), config);
     arena_.emplace(*device_, device_->activation_type(model_->parameters().dtype()),
@@ -81,9 +82,7 @@ class ModelRunner final : public ModelRunnerBase {
             .swap_blocks = swap_ ? swap_->blocks() : 0,
             .prefill_chunk = prefill_chunk(model_->spec(), device_->nominal_flops() * hosts_.size()),
             .weights_digest = model_->weights_digest(),
-            .numerics = fmt::format("revision {}; {}; {}; {}; {}; {} ids; {}", kKernelRevision,
-                                    device_->numerics(), setup_.config.quantization.method,
-                                    name_of(model_->parameters().dtype()), fingerprint(model_->spec()),
+.numerics = fmt::format("revision {}; {}; {}; {}; {} KV; {}; {} ids; {}", kKernelRevision, device_->numerics(), setup_.config.quantization.method, name_of(model_->parameters().dtype()), name_of(pool_->dtype()), fingerprint(model_->spec()),
                                     setup_.sampled_vocabulary, setup_.config.model.logprobs_mode),
             .weights_dtype = std::string(name_of(model_->parameters().dtype()))};
   }
@@ -91,8 +90,8 @@ class ModelRunner final : public ModelRunnerBase {
   void initialize_cache(int blocks) override {
     arena_->commit();
     pool_->allocate(blocks, setup_.config.splitwise.enabled() ? Commit::kShared : Commit::kOnUse);
-    log::info("KV pool: {} blocks of {} tokens, up to {:.1f} MB", blocks, setup_.config.cache.block_size,
-              blocks * pool_->block_bytes() / 1e6);
+    log::info("KV pool: {} blocks of {} tokens, up to {:.1f} MB of {}", blocks,
+              setup_.config.cache.block_size, blocks * pool_->block_bytes() / 1e6, name_of(pool_->dtype()));
     log::debug("{}{}", Footprint::kLogPrefix,
                Footprint::of(*model_, pool_->layers(), setup_).to_json().dump());
     if (profiled() && hosts_.rank() == 0) profile_ = std::make_unique<StepProfile>(model_->parameters());

@@ -1,5 +1,7 @@
-// A matrix is row-major, with its gate after it. A head of a block is [token][key, then value].
+// A matrix is row-major, with its gate after it. A head of a block is [token][key, then value];
+// in int8, each of those begins with its scale.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <vector>
@@ -40,26 +42,64 @@ void rotate(float* head, const float* rotation, int half) {
   }
 }
 
+void hadamard(float* head, int dim, double factor) {
+  const std::vector<float> before(head, head + dim);
+  const unsigned size = hadamard_size(dim);
+  for (unsigned i = 0; i < before.size(); ++i) {
+    double sum = 0;
+    for (unsigned j = 0; j < size; ++j)
+      sum += before[i - i % size + j] * (std::popcount(i & j) % 2 == 0 ? 1.0 : -1.0);
+    head[i] = sum * factor;
+  }
+}
+
+size_t stored_bytes(const KvLayer& cache) {
+  return size_of(cache.dtype) * cache.head_dim + (cache.dtype == DType::kInt8 ? sizeof(float) : 0);
+}
+
 std::byte* key_and_value(const KvLayer& cache, int block, int offset, int head) {
-  return cache.data + cache.offset(block, head) + size_of(cache.dtype) * 2 * cache.head_dim * offset;
+  return cache.data + cache.offset(block, head) + 2 * stored_bytes(cache) * offset;
+}
+
+void store_head(const KvLayer& cache, const float* head, std::byte* to) {
+  if (cache.dtype != DType::kInt8) {
+    for (int d = 0; d < cache.head_dim; ++d) store(to, cache.dtype, d, head[d]);
+    return;
+  }
+  float largest = 0;
+  for (int d = 0; d < cache.head_dim; ++d) largest = std::max(largest, std::abs(head[d]));
+  const bool finite = std::all_of(head, head + cache.head_dim, [](float x) { return std::isfinite(x); });
+  const float scale = finite ? int8_scale(largest) : NAN;
+  std::memcpy(to, &scale, sizeof scale);
+  for (int d = 0; finite && d < cache.head_dim; ++d)
+    reinterpret_cast<int8_t*>(to + sizeof scale)[d] = static_cast<int8_t>(std::nearbyint(head[d] / scale));
+}
+
+double stored_element(const KvLayer& cache, const std::byte* stored, int index) {
+  if (cache.dtype != DType::kInt8) return load(stored, cache.dtype, index);
+  float scale = 0;
+  std::memcpy(&scale, stored, sizeof scale);
+  return double{scale} * reinterpret_cast<const int8_t*>(stored + sizeof scale)[index];
 }
 
 void attend(const Attention& op, const int32_t* table, int position, int head, const float* query,
             float* out) {
   const KvLayer& cache = op.cache;
-  std::vector<const std::byte*> seen;
+  std::vector<const std::byte*> values;
   std::vector<double> scores;
   for (int p = cache.window > 0 ? std::max(0, position + 1 - cache.window) : 0; p <= position; ++p) {
-    seen.push_back(key_and_value(cache, table[p / cache.block_size], p % cache.block_size, head));
-    scores.push_back(op.scale * dot(query, seen.back(), cache.dtype, 0, cache.head_dim));
+    const std::byte* key = key_and_value(cache, table[p / cache.block_size], p % cache.block_size, head);
+    double product = 0;
+    for (int d = 0; d < cache.head_dim; ++d) product += query[d] * stored_element(cache, key, d);
+    scores.push_back(op.scale * product);
+    values.push_back(key + stored_bytes(cache));
   }
   const double most = *std::ranges::max_element(scores);
   double total = 0;
   for (double& score : scores) total += score = std::exp(score - most);
   for (int d = 0; d < cache.head_dim; ++d) {
     double sum = 0;
-    for (size_t i = 0; i < seen.size(); ++i)
-      sum += scores[i] * load(seen[i], cache.dtype, cache.head_dim + d);
+    for (size_t i = 0; i < values.size(); ++i) sum += scores[i] * stored_element(cache, values[i], d);
     out[d] = sum / total;
   }
 }
@@ -71,7 +111,7 @@ size_t ReferenceDevice::packed_bytes(const PackedMatrix& matrix) const {
 }
 
 size_t ReferenceDevice::kv_head_bytes(const KvLayer& layer) const {
-  return size_of(layer.dtype) * 2 * layer.head_dim * layer.block_size;
+  return 2 * stored_bytes(layer) * layer.block_size;
 }
 
 void ReferenceDevice::pack(const PackRows& op) {
@@ -126,15 +166,15 @@ void ReferenceDevice::run(const RopeAndStore& op) {
       const Tensor& norm = h < query_heads ? op.query_norm : op.key_norm;
       if (norm) rms_norm(head_at(h), norm.row<float>(0), dim, op.epsilon, head_at(h));
       rotate(head_at(h), op.rotations.row<float>(row), dim / 2);
+      if (cache.dtype == DType::kInt8)
+        hadamard(head_at(h), dim, h < query_heads ? 1.0 / hadamard_size(dim) : 1);
     }
     const int slot = op.slots.row<int32_t>(0)[row];
     if (slot < 0) continue;
     for (int h = 0; h < cache.heads; ++h) {
       std::byte* stored = key_and_value(cache, slot / cache.block_size, slot % cache.block_size, h);
-      for (int d = 0; d < dim; ++d) {
-        store(stored, cache.dtype, d, head_at(query_heads + h)[d]);
-        store(stored, cache.dtype, dim + d, head_at(query_heads + cache.heads + h)[d]);
-      }
+      store_head(cache, head_at(query_heads + h), stored);
+      store_head(cache, head_at(query_heads + cache.heads + h), stored + stored_bytes(cache));
     }
   }
 }

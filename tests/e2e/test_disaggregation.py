@@ -42,6 +42,13 @@ def test_equal_bits_between_any_rank_counts(protocol, name, prefill_ranks, decod
 
 
 @BOTH_WAYS
+def test_equal_bits_with_an_int8_cache(protocol):
+    int8 = ("--kv-cache-dtype", "int8")
+    with start_pair(LLAMA, *by(protocol), *int8, prefill=["-tp", 2]) as pair, pair.transfers(protocol):
+        assert_equal_bits(generate_together(pair.front, PROMPTS, SETTINGS), plain_run("llama", *int8)[0])
+
+
+@BOTH_WAYS
 def test_around_block_edges_decode_computes_only_the_last_token_of_a_prompt(llama, protocol):
     with start_pair(LLAMA, *by(protocol)) as pair:
         for length in (2, 15, 16, 17, 18, 32, 33, 34, 49, 513):

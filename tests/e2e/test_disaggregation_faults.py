@@ -103,6 +103,7 @@ def other_weights(parent):
         (other_weights, [], "weights: "),
         (lambda parent: copy_model("llama", parent, config={"rms_norm_eps": 0.1}), [], "architecture: "),
         (None, ["--dtype", "float32"], "dtype: "),
+        (None, ["--kv-cache-dtype", "int8"], " int8 in "),
         (None, ["--block-size", 32], "block size: 32 at prefill and 16 at decode"),
         (
             None,

@@ -79,3 +79,8 @@ def test_a_real_model_in_float32_agrees_with_transformers(reference, real_model,
 
 def test_a_real_model_by_default_is_no_further_off_than_transformers_in_bfloat16(reference, real_server):
     assert rms_error(real_server, reference["cases"]) <= reference["transformers_bfloat16_rms_error"]
+
+
+def test_a_real_model_with_an_int8_cache_is_no_further_off_either(reference, real_model, serve):
+    server = serve(real_model, "--kv-cache-dtype", "int8")
+    assert rms_error(server, reference["cases"]) <= reference["transformers_bfloat16_rms_error"]

@@ -139,6 +139,13 @@ def test_everything_at_once_in_each_type(serve, dtype):
     assert server.metric(HITS) > 0
 
 
+@pytest.mark.parametrize(("name", "dtype"), [("llama", "int8"), ("qwen3", "int8"), ("qwen2", "bfloat16")])
+def test_everything_at_once_in_each_type_of_cache(serve, name, dtype):
+    server = serve(name, "--kv-cache-dtype", dtype, *AT_ONCE)
+    assert_equal_bits_under_pressure(server, plain_run(name, "--kv-cache-dtype", dtype)[0])
+    assert server.metric(HITS) > 0
+
+
 def test_everything_at_once_with_a_sliding_window(serve, tmp_path):
     window = {"use_sliding_window": True, "sliding_window": 21, "max_window_layers": 1, "layer_types": None}
     folder = copy_model("qwen2", tmp_path, window)

@@ -33,6 +33,25 @@ constexpr Problem kProblems[] = {{{DType::kBFloat16, 3, 1, 64}, {19, 19}},
                                  {{DType::kBFloat16, 71, 1, 2}, {9, 3}},
                                  {{DType::kFloat16, 2, 1, 16, 0, false, 60}, {515, 6}}};  // exp overflows
 
+constexpr Problem kInt8Problems[] = {{{DType::kBFloat16, 3, 1, 64, 0, false, 0.8F, true}, {275, 45}},
+                                     {{DType::kFloat16, 4, 2, 128, 0, true, 0.8F, true}, {262, 7}},
+                                     {{DType::kBFloat16, 7, 1, 80, 0, true, 0.8F, true}, {35, 35}},
+                                     {{DType::kFloat16, 2, 1, 8, 0, false, 0.8F, true}, {520, 5}},
+                                     {{DType::kBFloat16, 2, 1, 18, 40, false, 0.8F, true}, {300, 60}}};
+
+bool has_int8_cache(const Device& device) { return !device.own_memory(); }
+
+std::vector<Problem> problems_for(const Device& device) {
+  std::vector<Problem> problems(std::begin(kProblems), std::end(kProblems));
+  if (has_int8_cache(device)) std::ranges::copy(kInt8Problems, std::back_inserter(problems));
+  return problems;
+}
+
+// Whether queries and the softmax's weights are rounded to bfloat16, although activations are not.
+bool in_tiles(const Device& device, const Layer& layer) {
+  return device.numerics().starts_with("cpu amx") && (layer.int8 || layer.dtype == DType::kBFloat16);
+}
+
 // In the types that `device` has.
 Layer layer_for(const Device& device, Layer layer) {
   layer.dtype = device.weight_type(layer.dtype);
@@ -46,7 +65,7 @@ std::vector<float> attend(Device& device, const Layer& layer, const std::vector<
 }
 
 TEST_P(AttentionTest, AgreesWithTheReference) {
-  for (const auto& [asked, sequence] : kProblems) {
+  for (const auto& [asked, sequence] : problems_for(*device_)) {
     SCOPED_TRACE(testing::Message() << sequence.tokens << " tokens, heads of " << asked.dim);
     const Layer layer = layer_for(*device_, asked);
     const DType type = device_->activation_type(layer.dtype);
@@ -55,14 +74,55 @@ TEST_P(AttentionTest, AgreesWithTheReference) {
     EXPECT_TRUE(agrees(ours.queries(), theirs.queries(), type, 2e-6F));
     // In 16 bits, a key that lies on a rounding boundary may be stored one step apart. A GPU also rounds the
     // softmax's weights.
-    const float slack = on_gpu() ? rounding_error(type) : layer.dtype == DType::kFloat32 ? 5e-6F : 1e-3F;
+    const float slack = on_gpu()                         ? rounding_error(type)
+                        : in_tiles(*device_, layer)      ? 2 * rounding_error(DType::kBFloat16)
+                        : layer.dtype == DType::kFloat32 ? 5e-6F
+                                                         : 1e-3F;
     const std::vector<Chunk> batch{{0, sequence.attending()}};
     EXPECT_TRUE(agrees(ours.attend(batch), theirs.attend(batch), type, slack));
   }
 }
 
+// One head of one sequence, in one block. `values` are rows of a query, a key and a value.
+std::vector<float> attend_alone(Device& device, DType weights, KvLayer cache,
+                                const std::vector<float>& values, const std::vector<float>& rotations) {
+  Workbench bench(device);
+  const DType type = device.activation_type(weights);
+  const int dim = cache.head_dim, rows = values.size() / 3 / dim;
+  cache.blocks = cache.heads = 1;
+  cache.block_size = rows;
+  cache = bench.cache(cache);
+  std::vector<int32_t> slots(rows);
+  std::iota(slots.begin(), slots.end(), 0);
+  const Tensor qkv = bench.floats(type, rows, values), out = bench.zeros(type, rows, dim);
+  device.run(RopeAndStore{
+      qkv, bench.floats(DType::kFloat32, rows, rotations), {}, {}, 0, bench.ints(1, slots), cache});
+  device.run(Attention{qkv.slice_cols({0, dim}), cache, 1, 0, bench.ints(1, std::array{0, rows, 0, 0}),
+                       bench.ints(1, std::array{0}), 0.1F, out});
+  return read_values(out);
+}
+
+// Without the Hadamard matrix, or with one scale for several tokens, the small elements would all be zero.
+TEST_P(AttentionTest, Int8IsNearFloatDespiteALargeChannelAndALargeToken) {
+  if (!has_int8_cache(*device_)) GTEST_SKIP() << "it has no int8 cache";
+  constexpr size_t kRows = 32, kDim = 128;
+  std::vector<float> values = seeded_values(1, kRows * 3 * kDim), unturned(kRows * kDim);
+  for (size_t row = 0; row < kRows; ++row) {
+    std::fill_n(&unturned[row * kDim], kDim / 2, 1.0F);
+    values[row * 3 * kDim + 5] = 0;
+    values[(row * 3 + 1) * kDim + 5] = 256;
+  }
+  values[(kRows * 3 - 1) * kDim] = 1000;
+  std::vector<float> ours =
+      attend_alone(*device_, DType::kFloat16, {.dtype = DType::kInt8, .head_dim = kDim}, values, unturned);
+  std::vector<float> exact = attend_alone(reference_, DType::kFloat32, {.head_dim = kDim}, values, unturned);
+  ours.resize((kRows - 1) * kDim);
+  exact.resize(ours.size());
+  EXPECT_LT(distance(ours, exact), 0.05F);
+}
+
 TEST_P(AttentionTest, HasTheSameBitsForAnyChunksAndBlocks) {
-  for (const auto& [layer, sequence] : kProblems) {
+  for (const auto& [layer, sequence] : problems_for(*device_)) {
     const std::vector<float> expected = attend(*device_, layer, {sequence}, kWhole);
     for (const auto& [block_size, rows] : {std::pair{1, 7}, {48, 1}, {21, 4}, {512, 2}}) {
       EXPECT_TRUE(same_bits(attend(*device_, layer, {sequence}, rows, {.block_size = block_size}), expected))
@@ -80,6 +140,18 @@ TEST_P(AttentionTest, HasTheSameBitsInAnyBatch) {
     std::ranges::copy(attend(*device_, layer, {sequence}, kWhole), std::back_inserter(alone));
   }
   EXPECT_TRUE(same_bits(attend(*device_, layer, sequences, kWhole), alone));
+}
+
+// Several threads take a segment each of a lone sequence, and few rows each of a prompt.
+TEST_P(AttentionTest, HasTheSameBitsOnOneThreadAsOnMany) {
+  const std::unique_ptr<Device> one = make_named_device(GetParam(), 1);
+  for (const auto& [layer, sequence] : {Problem{{DType::kBFloat16, 6, 2, 16}, {1100, 1}},
+                                        {{DType::kBFloat16, 4, 1, 16, 600}, {1027, 8}},
+                                        {{DType::kBFloat16, 5, 1, 16}, {290, 70}}}) {
+    EXPECT_TRUE(
+        same_bits(attend(*device_, layer, {sequence}, kWhole), attend(*one, layer, {sequence}, kWhole)))
+        << sequence.tokens << " tokens";
+  }
 }
 
 TEST_P(AttentionTest, HasTheSameBitsForAnyShareOfTheHeads) {
@@ -100,20 +172,14 @@ TEST_P(AttentionTest, HasTheSameBitsForAnyShareOfTheHeads) {
 // Or a prompt that overflows float16 would spoil the cached start that it shares with sound ones.
 TEST_P(AttentionTest, AValueThatIsNotFiniteSpoilsOnlyTheRowsThatSeeIt) {
   constexpr int kRows = 21, kBad = 10, kWindow = 6;
-  for (const bool half : {true, false}) {
-    Workbench bench(*device_);
-    const DType dtype = half ? DType::kFloat16 : DType::kBFloat16, type = device_->activation_type(dtype);
+  for (const DType dtype : {DType::kFloat16, DType::kBFloat16, DType::kInt8}) {
+    if (dtype == DType::kInt8 && !has_int8_cache(*device_)) continue;
+    const bool half = dtype != DType::kBFloat16;
     const int dim = half ? 128 : 10;
-    const KvLayer cache = bench.cache({nullptr, dtype, 1, kRows, 1, dim, kWindow});
-    std::vector<int32_t> slots(kRows);
-    std::iota(slots.begin(), slots.end(), 0);
     const auto attend = [&](const std::vector<float>& values) {
-      const Tensor qkv = bench.floats(type, kRows, values), out = bench.zeros(type, kRows, dim);
-      const Tensor rotations = bench.floats(DType::kFloat32, kRows, seeded_values(2, size_t{kRows} * dim));
-      device_->run(RopeAndStore{qkv, rotations, {}, {}, 0, bench.ints(1, slots), cache});
-      device_->run(Attention{qkv.slice_cols({0, dim}), cache, 1, 0, bench.ints(1, std::array{0, kRows, 0, 0}),
-                             bench.ints(1, std::array{0}), 0.1F, out});
-      return read_values(out);
+      return attend_alone(*device_, half ? DType::kFloat16 : dtype,
+                          {.dtype = dtype, .head_dim = dim, .window = kWindow}, values,
+                          seeded_values(2, size_t{kRows} * dim));
     };
     std::vector<float> values = seeded_values(1, size_t{kRows} * 3 * dim);
     const std::vector<float> sound = attend(values);
@@ -160,7 +226,7 @@ TEST_P(AttentionTest, StoresNothingForRowsOfPadding) {
 }
 
 TEST_P(AttentionModel, TheScalarModelHasTheBitsOfEachInstructionSet) {
-  for (const auto& [layer, sequence] : kProblems) {
+  for (const auto& [layer, sequence] : problems_for(*device_)) {
     EXPECT_TRUE(same_bits(attend(*device_, layer, {sequence}, 5), attend(*model_, layer, {sequence}, 5)));
   }
 }

@@ -18,7 +18,8 @@ CachedSequences::CachedSequences(Device& device, const Layer& layer, const std::
                                  const Placement& placement)
     : device_(device),
       bench_(device),
-      rounding_(placement.activations.value_or(device.activation_type(layer.dtype))) {
+      type_(device.activation_type(layer.dtype)),
+      rounding_(placement.activations.value_or(type_)) {
   const int group = layer.heads / layer.cache_heads;
   const Range query_heads = placement.query_heads.value_or(Range{0, layer.heads});
   const Range cache_heads{query_heads.begin / group, ceil_div(query_heads.end, group)};
@@ -36,7 +37,9 @@ CachedSequences::CachedSequences(Device& device, const Layer& layer, const std::
 }
 
 void CachedSequences::make_pool(const Layer& layer, const Placement& placement, int cache_heads) {
-  KvLayer cache{nullptr, layer.dtype, 0, placement.block_size, cache_heads, layer.dim, layer.window};
+  KvLayer cache{
+      nullptr,     layer.int8 ? DType::kInt8 : layer.dtype, 0, placement.block_size, cache_heads, layer.dim,
+      layer.window};
   cache.head_bytes = device_.kv_head_bytes(cache);
   const int used = tables_.size() - entries_.size(), words = used * cache.block_bytes() / sizeof(int32_t);
   int block = cache.blocks = ceil_div<int64_t>(placement.unused_bytes, cache.block_bytes()) + used;
@@ -72,7 +75,7 @@ void CachedSequences::store(const Layer& layer, Range query_heads, Range cache_h
     return layer.norms ? bench_.floats(DType::kFloat32, 1, seeded_values(seed, dim)) : Tensor();
   };
   const int rows = slots.size();
-  const Tensor qkv = bench_.floats(device_.activation_type(layer.dtype), rows, rounded(values, rounding_));
+  const Tensor qkv = bench_.floats(type_, rows, rounded(values, rounding_));
   device_.run(RopeAndStore{qkv, bench_.floats(DType::kFloat32, rows, rotations), norm(3), norm(4), 0.01F,
                            bench_.ints(1, slots), common_.cache});
   int end = 0;
@@ -97,10 +100,9 @@ std::vector<int32_t> CachedSequences::stored() const {
 Attention CachedSequences::prepare(const std::vector<Chunk>& batch) {
   int rows = 0;
   for (const Chunk& chunk : batch) rows += std::max(1, chunk.positions.size());
-  const DType type = device_.activation_type(common_.cache.dtype);
   Attention op = common_;
-  op.queries = bench_.zeros(type, rows, width_ + 2).slice_cols({2, width_ + 2});
-  op.out = bench_.zeros(type, rows, width_ + 6).slice_cols({6, width_ + 6});
+  op.queries = bench_.zeros(type_, rows, width_ + 2).slice_cols({2, width_ + 2});
+  op.out = bench_.zeros(type_, rows, width_ + 6).slice_cols({6, width_ + 6});
   op.spans = bench_.zeros(DType::kInt32, batch.size(), AttentionSpan::kFields);
   refill(op, batch);
   return op;

@@ -16,6 +16,7 @@ struct Layer {
   int window = 0;
   bool norms = false;
   float scale = 0.8F;
+  bool int8 = false;  // the cache's type, in place of `dtype`
 };
 
 /// Only its last `queries` positions attend. What it holds depends on `tokens` alone.
@@ -70,8 +71,8 @@ class CachedSequences {
 
   Device& device_;
   Workbench bench_;
-  DType rounding_;
-  int width_;  // of a row of queries
+  DType type_, rounding_;  // of activations
+  int width_;              // of a row of queries
   std::vector<Entry> entries_;
   std::vector<int32_t> tables_;
   Tensor used_blocks_;

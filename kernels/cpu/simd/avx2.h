@@ -34,9 +34,23 @@ struct Avx2 {
     if constexpr (kHalf == 1) asm("" : "+r"(group));
     return {half_of<kHalf>(group), half_of<kHalf>(group + kLanes)};
   }
+  template <int kHalf>
+  BATON_INLINE static Avx2 load_half(const int8_t* group) {
+    const int8_t* bytes = group + pair_index<int8_t>(0, kHalf);
+    return {_mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(bytes))),
+            _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(bytes + 8)))};
+  }
   BATON_INLINE void store(float* to) const {
     _mm256_storeu_ps(to, low);
     _mm256_storeu_ps(to + 8, high);
+  }
+  template <int kDistance>
+  BATON_INLINE Avx2 swapped() const {
+    constexpr int kOrder = kDistance == 1 ? 0xB1 : 0x4E;
+    if constexpr (kDistance < 4) return {_mm256_permute_ps(low, kOrder), _mm256_permute_ps(high, kOrder)};
+    if constexpr (kDistance == 4)
+      return {_mm256_permute2f128_ps(low, low, 1), _mm256_permute2f128_ps(high, high, 1)};
+    return {high, low};
   }
 
   BATON_INLINE Avx2 operator+(Avx2 b) const { return {low + b.low, high + b.high}; }

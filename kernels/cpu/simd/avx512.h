@@ -35,7 +35,31 @@ struct Avx512 {
     return {_mm512_castsi512_ps(kHalf == 0 ? _mm512_slli_epi32(pairs, 16)
                                            : _mm512_and_si512(pairs, _mm512_set1_epi32(-0x10000)))};
   }
+  template <int kHalf>
+  BATON_INLINE static Avx512 load_half(const int8_t* group) {
+    const auto* bytes = reinterpret_cast<const __m128i*>(group + pair_index<int8_t>(0, kHalf));
+    return {_mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(bytes)))};
+  }
   BATON_INLINE void store(float* to) const { _mm512_storeu_ps(to, lanes); }
+  template <int kDistance>
+  BATON_INLINE Avx512 swapped() const {
+    constexpr int kOrder = kDistance == 1 || kDistance == 4 ? 0xB1 : 0x4E;
+    if constexpr (kDistance < 4) return {_mm512_permute_ps(lanes, kOrder)};
+    return {_mm512_shuffle_f32x4(lanes, lanes, kOrder)};
+  }
+
+  BATON_INLINE static void store_pairs(Avx512 first, Avx512 second, BFloat16* group) {
+    const __m512i high_halves = _mm512_set4_epi32(0x0F0E, 0x0B0A, 0x0706, 0x0302);
+    _mm512_storeu_si512(group, _mm512_mask_shuffle_epi8(_mm512_castps_si512(second.lanes), 0x3333333333333333,
+                                                        _mm512_castps_si512(first.lanes), high_halves));
+  }
+  BATON_INLINE static void store_rounded(Avx512 first, Avx512 second, BFloat16* to)
+    requires kDot
+  {
+    _mm512_storeu_si512(to, reinterpret_cast<__m512i>(_mm512_cvtne2ps_pbh(second.lanes, first.lanes)));
+  }
+  BATON_INLINE Avx512 fraction() const { return {_mm512_reduce_ps(lanes, _MM_FROUND_TO_NEG_INF)}; }
+  BATON_INLINE Avx512 doubled(Avx512 times) const { return {_mm512_scalef_ps(lanes, times.lanes)}; }
 
   BATON_INLINE Avx512 operator+(Avx512 b) const { return {lanes + b.lanes}; }
   BATON_INLINE Avx512 operator-(Avx512 b) const { return {lanes - b.lanes}; }

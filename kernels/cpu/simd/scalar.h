@@ -34,9 +34,48 @@ struct Scalar {
   /// One of the two vectors of a pair group.
   template <int kHalf, class T>
   static Scalar load_half(const T* group) {
-    return each([&](int i) { return widen(group[pair_index<T>(i, kHalf)]); });
+    return each([&](int i) -> float {
+      const T element = group[pair_index<T>(i, kHalf)];
+      if constexpr (std::is_same_v<T, int8_t>) {
+        return element;
+      } else {
+        return widen(element);
+      }
+    });
   }
   void store(float* to) const { std::ranges::copy(lanes, to); }
+  /// Lane i takes lane i ^ kDistance, for 1, 2, 4 or 8.
+  template <int kDistance>
+  Scalar swapped() const {
+    return each([&](int i) { return lanes[i ^ kDistance]; });
+  }
+
+  // Only a machine with tiles needs the next four.
+  /// A pair group, from vectors that bfloat16 holds exactly.
+  static void store_pairs(Scalar first, Scalar second, BFloat16* group) {
+    for (int i = 0; i < kPairGroup; ++i)
+      group[i].bits = std::bit_cast<uint32_t>((i % 2 == 0 ? first : second).lanes[i / 2]) >> 16;
+  }
+  static void store_rounded(Scalar first, Scalar second, BFloat16* to) {
+    first.store_rounded(to);
+    second.store_rounded(to + kLanes);
+  }
+  /// x - floor(x), rounded down; zero for an infinity.
+  Scalar fraction() const {
+    return each([&](int i) {
+      const float x = lanes[i], whole = std::floor(x), rest = x - whole;
+      return std::isinf(x) ? 0 : rest + whole > x ? std::nextafter(rest, 0.0F) : rest;
+    });
+  }
+  /// Times 2^floor(times).
+  Scalar doubled(Scalar times) const {
+    return each([&](int i) {
+      const float n = times.lanes[i];
+      return std::isnan(n)
+                 ? n
+                 : std::ldexp(lanes[i], static_cast<int>(std::clamp(std::floor(n), -999.0F, 999.0F)));
+    });
+  }
 
   Scalar operator+(Scalar b) const {
     return each([&](int i) { return lanes[i] + b.lanes[i]; });

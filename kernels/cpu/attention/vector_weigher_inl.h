@@ -1,0 +1,154 @@
+// Weighs a segment's values with float multiply-adds. The queries of a group share each load of a key or a
+// value, and nothing else: every one has its own range of positions, and sums over exactly that range, in
+// order.
+#pragma once
+
+#include "kernels/cpu/attention/queries_inl.h"
+
+namespace baton::cpu {
+
+template <class V, class T>
+class VectorWeigher {
+ public:
+  static constexpr int kGroup = 6;
+
+  VectorWeigher(const Attention& op, const Queries<V>& queries, const Segment<T>& segment, Lookahead& ahead)
+      : segment_(segment),
+        ahead_(ahead),
+        scale_(op.scale),
+        dim_(op.cache.head_dim),
+        stride_(sums_stride(op.cache)) {
+    for (int q = 0; q < queries.count(); ++q) std::copy_n(queries.query(q), dim_, queries_ + q * stride_);
+  }
+
+  void open_segment() {}
+
+  void weigh(Range group, const Range* ranges, float* sums) {
+    const int count = group.size();
+    score<kGroup>(queries_ + group.begin * stride_, count, {ranges[0].begin, ranges[count - 1].end});
+    float* const rows = sums + kMaxGroup;
+    std::fill_n(rows, count * stride_, 0.0F);
+    for (int q = 0; q < count; ++q) {
+      if (!ranges[q].empty()) sums[q] = mask_scores<V>(segment_, ranges[q], scores_[q]);
+    }
+    for (int q = 0; q < count; ++q) {
+      if (!ranges[q].empty())
+        to_weights(scores_[q], ranges[q], sums[q]).store(rows + (q + 1) * stride_ - kLanes);
+    }
+    for (int q = 0; q < count; q += kValueRows)
+      add_values({q, std::min(count, q + kValueRows)}, ranges, rows);
+  }
+
+ private:
+  // The queries whose sums for one pair group of a value fit in registers.
+  static constexpr int kValueRows = V::kRegisters >= 32 ? kGroup : 3;
+  // The cache lines that two pair groups take, in pairs; an int8 cache is thus asked for early.
+  static constexpr int kFetched = sizeof(T) == 4 ? 2 : 1;
+
+  // sums[r][i] += x[r * stride] * one half of the pair group at groups[i] + offset.
+  template <int kHalf, int kRows, int kCount>
+  BATON_INLINE static void add_terms(const float* x, int64_t stride, const T* const* groups, int64_t offset,
+                                     V (&sums)[kRows][kCount]) {
+    V terms[kCount];
+    BATON_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const V factor = V::all(x[r * stride]);
+      BATON_UNROLL
+      for (int i = 0; i < kCount; ++i) {
+        if (r == 0) terms[i] = V::template load_half<kHalf>(groups[i] + offset);
+        sums[r][i].add_product(factor, terms[i]);
+      }
+    }
+  }
+
+  template <int kRows>
+  [[gnu::noinline]] void score(const float* queries, int count, Range range) {
+    if constexpr (kRows > 1) {
+      if (count < kRows) return score<kRows - 1>(queries, count, range);
+    }
+    constexpr int kPanels = V::kRegisters >= 32 || kRows <= 2 ? 2 : 1;
+    const int64_t dim = dim_, stride = stride_;
+    for (int first = range.begin & -(kPanels * kLanes); first < range.end; first += kPanels * kLanes) {
+      const T* panels[kPanels];
+      std::copy_n(segment_.panels + first / kLanes, kPanels, panels);
+      V sums[kRows][kPanels];
+      BATON_UNROLL
+      for (int i = 0; i < kRows * kPanels; ++i) sums[i / kPanels][i % kPanels] = V::all(0);
+      for (int64_t d = 0; d < dim; d += 2) {
+        if (kPanels == 2 || d % 4 == 0) ahead_.fetch(kFetched);
+        add_terms<0>(queries + d, stride, panels, d * kLanes, sums);
+        add_terms<1>(queries + d + 1, stride, panels, d * kLanes, sums);
+      }
+      BATON_UNROLL
+      for (int i = 0; i < kRows * kPanels; ++i)
+        sums[i / kPanels][i % kPanels].store(scores_[i / kPanels] + first + i % kPanels * kLanes);
+    }
+  }
+
+  // Returns the weights' sum, in which a position always falls in the same lane.
+  V to_weights(float* scores, Range range, float most) const {
+    V total = V::all(0);
+    for (int i = range.begin & -kLanes; i < range.end; i += kLanes) {
+      V weights = exp_of((V::load(scores + i) - V::all(most)) * V::all(scale_));
+      total = total + weights;
+      if constexpr (KvHead<T>::kScaled) weights = weights * V::load(segment_.value_scales + i);
+      weights.store(scores + i);
+    }
+    return total;
+  }
+
+  // Positions that all of the queries see are taken together; those before and after, query by query.
+  void add_values(Range queries, const Range* ranges, float* rows) {
+    const Range shared{ranges[queries.end - 1].begin, ranges[queries.begin].end};
+    if (shared.empty()) {
+      for (int q = queries.begin; q < queries.end; ++q) add_range<1>(q, 1, ranges[q], rows);
+      return;
+    }
+    for (int q = queries.begin; q < queries.end; ++q)
+      add_range<1>(q, 1, {ranges[q].begin, shared.begin}, rows);
+    add_range<kValueRows>(queries.begin, queries.size(), shared, rows);
+    for (int q = queries.begin; q < queries.end; ++q) add_range<1>(q, 1, {shared.end, ranges[q].end}, rows);
+  }
+
+  // rows += weights x values, for `count` queries from `first` on.
+  template <int kRows>
+  [[gnu::noinline]] void add_range(int first, int count, Range range, float* rows) {
+    if constexpr (kRows > 1) {
+      if (count < kRows) return add_range<kRows - 1>(first, count, range, rows);
+    }
+    if (range.empty()) return;
+    const int64_t stride = stride_;
+    for (int64_t d = 0; d < stride - kLanes; d += kPairGroup) {
+      float* const sums = rows + first * stride + d;
+      V low[kRows][1], high[kRows][1];
+      BATON_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        low[r][0] = V::load(sums + r * stride);
+        high[r][0] = V::load(sums + r * stride + kLanes);
+      }
+      for (int64_t i = range.begin; i < range.end; ++i) {
+        if (i % 2 == 0) ahead_.fetch(kFetched);
+        const float* weights = scores_[first] + i;
+        add_terms<0>(weights, kSegment, segment_.values + i, d, low);
+        // Hides that these are the same weights. The compiler would keep them all, and spill sums.
+        if constexpr (V::kRegisters < 32) asm("" : "+r"(weights));
+        add_terms<1>(weights, kSegment, segment_.values + i, d, high);
+      }
+      BATON_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        low[r][0].store(sums + r * stride);
+        high[r][0].store(sums + r * stride + kLanes);
+      }
+    }
+  }
+
+  const Segment<T>& segment_;
+  Lookahead& ahead_;
+  const float scale_;
+  const int dim_;
+  const int64_t stride_;  // of a query, and of a row of sums
+  alignas(64) float scores_[kGroup][kSegment];
+  alignas(64) float queries_[kMaxPieceQueries * (kMaxHeadDim + kLanes)];
+};
+
+}  // namespace baton::cpu
