@@ -82,8 +82,11 @@ class ModelRunner final : public ModelRunnerBase {
             .swap_blocks = swap_ ? swap_->blocks() : 0,
             .prefill_chunk = prefill_chunk(model_->spec(), device_->nominal_flops() * hosts_.size()),
             .weights_digest = model_->weights_digest(),
-.numerics = fmt::format("revision {}; {}; {}; {}; {} KV; {}; {} ids; {}", kKernelRevision, device_->numerics(), setup_.config.quantization.method, name_of(model_->parameters().dtype()), name_of(pool_->dtype()), fingerprint(model_->spec()),
-                                    setup_.sampled_vocabulary, setup_.config.model.logprobs_mode),
+            .numerics = fmt::format("revision {}; {}; {}; {}; {} KV; {}; {} ids; {}", kKernelRevision,
+                                    device_->numerics(), setup_.config.quantization.method,
+                                    name_of(model_->parameters().dtype()), name_of(pool_->dtype()),
+                                    fingerprint(model_->spec()), setup_.sampled_vocabulary,
+                                    setup_.config.model.logprobs_mode),
             .weights_dtype = std::string(name_of(model_->parameters().dtype()))};
   }
 
