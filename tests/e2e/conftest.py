@@ -1,12 +1,15 @@
 """Fixtures for the end-to-end tests, which run build/baton, or the program that $BATON names."""
 
 import contextlib
+import json
 import signal
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
+
+from server import ROOT
 
 pytest.register_assert_rewrite("server", "outputs", "fleet")
 
@@ -51,3 +54,15 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
         if "real_model" in getattr(item, "fixturenames", ()):
             item.add_marker("real_model")
+
+
+@pytest.fixture(scope="session")
+def reference() -> Any:
+    """What transformers makes of the real model."""
+    path = ROOT.parent / "shared/reference/smollm2-135m.json"
+    if not path.exists():
+        pytest.skip(f"{path} is absent")
+    data = json.loads(path.read_text())
+    for case in data["cases"]:
+        case["ids"] = case["prompt_ids"] + case["output_ids"]
+    return data

@@ -1,12 +1,10 @@
 """baton's numbers against those of transformers, on tiny random checkpoints and on a real model."""
 
-import json
-
 import pytest
 
 from checkpoints import MODEL_NAMES, copy_model, expected
 from outputs import generate, rms_error, score
-from server import ROOT, Server
+from server import Server
 
 TINY_CASES = [
     pytest.param(name, case, id=f"{name}-{case['name']}")
@@ -43,17 +41,6 @@ def test_16_bits_are_no_further_off_than_in_transformers(serve, name, dtype):
 def test_the_default_type_is_the_checkpoints_own(serve, name, dtype):
     prompts = [list(range(40))]
     assert generate(serve(name), prompts) == generate(serve(name, "--dtype", dtype), prompts)
-
-
-@pytest.fixture(scope="module")
-def reference():
-    path = ROOT.parent / "shared/reference/smollm2-135m.json"
-    if not path.exists():
-        pytest.skip(f"{path} is absent")
-    data = json.loads(path.read_text())
-    for case in data["cases"]:
-        case["ids"] = case["prompt_ids"] + case["output_ids"]
-    return data
 
 
 @pytest.fixture(scope="module")
