@@ -8,7 +8,7 @@ namespace {
 
 class OneRank final : public Collectives {
  public:
-  OneRank(Device& gpu, size_t tensor_bytes) : slots_(gpu, tensor_bytes) {}
+  OneRank(Device& device, size_t tensor_bytes) : slots_(device, tensor_bytes) {}
 
   int rank() const override { return 0; }
   int size() const override { return 1; }
@@ -24,9 +24,13 @@ class OneRank final : public Collectives {
 
 }  // namespace
 
+std::unique_ptr<Collectives> make_lone_rank(Device& device, size_t tensor_bytes) {
+  return std::make_unique<OneRank>(device, tensor_bytes);
+}
+
 std::unique_ptr<Collectives> make_gpu_collectives(Device& gpu, Collectives& host,
                                                   const GpuCollectivesOptions& options) {
-  if (host.size() == 1) return std::make_unique<OneRank>(gpu, options.tensor_bytes);
+  if (host.size() == 1) return make_lone_rank(gpu, options.tensor_bytes);
   const auto make = BATON_CUDA_ENTRY(baton_cuda_make_collectives);
   if (make == nullptr) {
     reject(

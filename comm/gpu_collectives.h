@@ -29,6 +29,10 @@ struct GpuCollectivesOptions {
 std::unique_ptr<Collectives> make_gpu_collectives(Device& gpu, Collectives& host,
                                                   const GpuCollectivesOptions& options);
 
+/// For a model on one rank of any device. Its tensors lie in the device's own memory, which on a CPU has huge
+/// pages where shared memory seldom does.
+std::unique_ptr<Collectives> make_lone_rank(Device& device, size_t tensor_bytes);
+
 }  // namespace baton
 
 /// The plugin's side, for two ranks or more. It is absent from a plugin that was built without NCCL.

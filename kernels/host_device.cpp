@@ -43,8 +43,9 @@ Buffer HostDevice::allocate(size_t bytes, Commit commit) {
   if (base == MAP_FAILED) throw_errno(fmt::format("cannot reserve {} bytes of memory", bytes));
   const auto address = reinterpret_cast<uintptr_t>(base);
   std::byte* start = static_cast<std::byte*>(base) + (round_up<uintptr_t>(address, kHugePage) - address);
-  // Only advice: a kernel without transparent huge pages refuses it, and small pages do.
-  ::madvise(start, bytes, commit == Commit::kNow ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+  // Only advice: a kernel without transparent huge pages refuses it, and small pages do. Memory that is
+  // committed on use gets it too: a prompt would otherwise take a fault for every 4 KB of fresh KV.
+  ::madvise(start, bytes, MADV_HUGEPAGE);
   return {start, [base, mapped](std::byte*) { ::munmap(base, mapped); }};
 }
 

@@ -50,11 +50,13 @@ class ModelRunner final : public ModelRunnerBase {
     const Config& config = setup_.config;
     budget_ = {.bytes = setup_.memory_budget};
     if (device_->own_memory()) {
-      gpus_ = make_gpu_collectives(
+      own_ranks_ = make_gpu_collectives(
           *device_, hosts_,
           {.tensor_bytes = largest_exchange_bytes(read_model_spec(setup_.folder), config),
            .one_shot = !config.parallel.disable_custom_all_reduce});
       budget_ = device_budget(config, hosts_.rank(), *device_->own_memory());
+    } else if (hosts_.size() == 1) {
+      own_ranks_ = make_lone_rank(*device_, largest_exchange_bytes(read_model_spec(setup_.folder), config));
     }
     model_ = make_model_loader(config)->load_model(
         setup_.folder,
@@ -153,7 +155,7 @@ class ModelRunner final : public ModelRunnerBase {
     std::optional<Activation> hidden;
   };
 
-  Collectives& ranks() { return gpus_ ? *gpus_ : hosts_; }
+  Collectives& ranks() { return own_ranks_ ? *own_ranks_ : hosts_; }
   bool profiled() const { return setup_.config.device.profile_steps; }
 
   void set_up_swap(const std::function<void()>& progress) {
@@ -198,7 +200,7 @@ class ModelRunner final : public ModelRunnerBase {
   RunnerSetup setup_;
   Collectives& hosts_;
   std::unique_ptr<Device> device_;
-  std::unique_ptr<Collectives> gpus_;  // absent on a CPU
+  std::unique_ptr<Collectives> own_ranks_;  // absent where the hosts exchange the tensors
   MemoryBudget budget_;
   Sampler sampler_;
   WorkerSequences sequences_;
