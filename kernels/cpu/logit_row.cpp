@@ -3,6 +3,7 @@
 #include "kernels/cpu/logit_row.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "kernels/cpu/layout.h"
@@ -12,18 +13,8 @@ namespace baton::cpu {
 namespace {
 
 constexpr int kPiece = 8 * kDrawBlock;
-static_assert(kPiece <= kMostForMass);
 
 float just_below(float value) { return std::nextafter(value, kMinusInfinity); }
-
-/// Calls visit(part, bar) for the tokens before `token` and for the others. In each part, a token is likelier
-/// than that one exactly if its value is above the bar.
-template <class Visit>
-void split_at(Range tokens, Candidate token, const Visit& visit) {
-  const int middle = std::clamp(token.token, tokens.begin, tokens.end);
-  if (middle > tokens.begin) visit(Range{tokens.begin, middle}, just_below(token.value));
-  if (middle < tokens.end) visit(Range{middle, tokens.end}, token.value);
-}
 
 }  // namespace
 
@@ -36,6 +27,8 @@ void Race::enter(Token token, double weight) {
     winner_ = token;
   }
 }
+
+float Race::bar() const { return static_cast<float>(std::log(best_ * kMargin)); }
 
 int64_t nucleus_mass(double top_p, int64_t total) {
   return std::clamp<int64_t>(std::ceil(top_p * static_cast<double>(total)), 1, total);
@@ -128,55 +121,109 @@ double LogitRow::weigh(float scale) {
   return total;
 }
 
-// The nucleus is never listed. The winner among all tokens wins in it too, if it belongs. If not, which
-// happens about 1 - top_p of the time, the nucleus lies among the likelier tokens, and those race again.
-Token LogitRow::draw(float scale, float least, double top_p, uint64_t key) {
-  weights_.resize(std::max(weights_.size(), round_up<size_t>(values_.size(), kLanes)));
-  bounds_.resize(maxima_.size());
-  for_pieces([&](Range tokens, Piece&) {
-    kernels_.exponentials(part(tokens), most_, scale, &weights_[tokens.begin]);
-    for (int first = tokens.begin; first < tokens.end; first += kDrawBlock) {
-      bounds_[first / kDrawBlock] =
-          kernels_.race_bound(&weights_[first], std::min(kDrawBlock, tokens.end - first), least, key, first);
-    }
-  });
-  for (Candidate rejected{0, kMinusInfinity};;) {
-    const Token winner = race(rejected, least, key);
-    if (winner < 0 || top_p >= 1) return winner;
-    const Mass mass = mass_above(winner, least);
-    if (mass.above < nucleus_mass(top_p, mass.all)) return winner;
-    rejected = {winner, values_[winner]};
+bool LogitRow::may_reach(size_t block, float scale, double log_weight) const {
+  return (maxima_[block] - most_) * scale >= log_weight - 0.01;
+}
+
+/// Calls visit(candidate, weight) for each token of the block that weighs enough.
+template <class Visit>
+void LogitRow::for_weights(size_t block, const Draw& draw, const Visit& visit) const {
+  const Range tokens = tokens_of(block);
+  alignas(64) float weights[kDrawBlock];
+  kernels_.exponentials(part(tokens), most_, draw.scale, weights);
+  for (Token token = tokens.begin; token < tokens.end; ++token) {
+    const float weight = weights[token - tokens.begin];
+    if (weight >= draw.least) visit(Candidate{token, values_[token]}, weight);
   }
 }
 
-Token LogitRow::race(const Candidate& rejected, float least, uint64_t key) const {
-  Race race(key);
-  const auto enter_block = [&](size_t block) {
-    const Range tokens = tokens_of(block);
-    for (Token token = tokens.begin; token < tokens.end; ++token) {
-      if (Candidate{token, values_[token]} < rejected && weights_[token] >= least)
-        race.enter(token, weights_[token]);
+// The nucleus is never listed. The winner among all tokens wins in it too, if it belongs. If not, which
+// happens about 1 - top_p of the time, the nucleus lies among the likelier tokens, and those race again.
+Token LogitRow::draw(float scale, float least, double top_p, uint64_t key) {
+  // Tokens this light cannot, all together, outweigh what top_p leaves out. That is most of a vocabulary.
+  const double light =
+      std::log(std::max<double>(least, (1 - top_p) / 2 / static_cast<double>(values_.size())));
+  bounds_.resize(maxima_.size());
+  for_pieces([&](Range tokens, Piece&) {
+    for (int block = tokens.begin / kDrawBlock; block * kDrawBlock < tokens.end; ++block) {
+      const Range own = tokens_of(block);
+      bounds_[block] = may_reach(block, scale, light)
+                           ? kernels_.race_bound(part(own), most_, scale, key, own.begin)
+                           : kMinusInfinity;
     }
+  });
+  const Draw draw{scale, least, top_p, key};
+  for (Candidate rejected{0, kMinusInfinity};;) {
+    const Token winner = race(draw, rejected);
+    if (winner < 0 || top_p >= 1 || winner == likeliest()) return winner;
+    const Candidate candidate{winner, values_[winner]};
+    const std::optional<bool> verdict = roughly_in_nucleus(draw, candidate);
+    if (verdict ? *verdict : in_nucleus(draw, candidate)) return winner;
+    rejected = candidate;
+  }
+}
+
+Token LogitRow::race(const Draw& draw, const Candidate& rejected) const {
+  Race race(draw.key);
+  const auto enter_block = [&](size_t block) {
+    for_weights(block, draw, [&](const Candidate& candidate, float weight) {
+      if (candidate < rejected) race.enter(candidate.token, weight);
+    });
+    return race.bar();
   };
   const size_t favourite = std::ranges::max_element(bounds_) - bounds_.begin();
-  enter_block(favourite);
+  float bar = enter_block(favourite);
   for (size_t block = 0; block < bounds_.size(); ++block) {
-    if (race.is_open_to(bounds_[block]) && maxima_[block] >= rejected.value && block != favourite)
-      enter_block(block);
+    if (bounds_[block] > bar && maxima_[block] >= rejected.value && block != favourite)
+      bar = enter_block(block);
   }
   return race.winner();
 }
 
-Mass LogitRow::mass_above(Token token, float least) {
+/// Nothing if the token is too near the edge to tell, which a few in a hundred are, or if min_p takes part.
+std::optional<bool> LogitRow::roughly_in_nucleus(const Draw& draw, const Candidate& candidate) {
+  if (draw.least > FLT_MIN) return {};
   for_pieces([&](Range tokens, Piece& piece) {
-    piece.mass = {};
-    split_at(tokens, {token, values_[token]}, [&](Range some, float bar) {
-      piece.mass += kernels_.mass(part(some), &weights_[some.begin], least, bar);
-    });
+    const int middle = std::clamp(candidate.token, tokens.begin, tokens.end);
+    const RoughMass before =
+        kernels_.rough_mass(part({tokens.begin, middle}), most_, draw.scale, just_below(candidate.value));
+    const RoughMass after =
+        kernels_.rough_mass(part({middle, tokens.end}), most_, draw.scale, candidate.value);
+    piece.rough = {before.all + after.all, before.above + after.above};
   });
-  Mass mass;
-  for (const Piece& piece : pieces_) mass += piece.mass;
-  return mass;
+  double above = 0, rest = 0;
+  for (const Piece& piece : pieces_) {
+    above += piece.rough.above;
+    rest += piece.rough.all - piece.rough.above;
+  }
+  constexpr double kRounding = 1e-4;
+  if (above / (above + rest / RoughMass::kSlack) + kRounding < draw.top_p) return true;
+  if (above / (above + rest * RoughMass::kSlack) - kRounding > draw.top_p) return false;
+  return {};
+}
+
+bool LogitRow::in_nucleus(const Draw& draw, const Candidate& candidate) {
+  const double light = std::log(std::max(draw.least, 0x1p-40F));  // 0 in fixed point
+  for_pieces([&](Range tokens, Piece& piece) {
+    int64_t all = 0, above = 0;
+    for (int block = tokens.begin / kDrawBlock; block * kDrawBlock < tokens.end; ++block) {
+      if (!may_reach(block, draw.scale, light)) continue;
+      for_weights(block, draw, [&](const Candidate& other, float weight) {
+        const bool likelier =
+            other.token < candidate.token ? other.value >= candidate.value : other.value > candidate.value;
+        all += fixed_point(weight);
+        above += fixed_point(weight) * int64_t{likelier};  // a branch would be mispredicted
+      });
+    }
+    piece.mass = all;
+    piece.mass_above = above;
+  });
+  int64_t all = 0, above = 0;
+  for (const Piece& piece : pieces_) {
+    all += piece.mass;
+    above += piece.mass_above;
+  }
+  return above < nucleus_mass(draw.top_p, all);
 }
 
 }  // namespace baton::cpu

@@ -2,6 +2,7 @@
 // so one thread and many give the same bits.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -27,8 +28,8 @@ class Race {
   explicit Race(uint64_t key) : key_(key) {}
 
   void enter(Token token, double weight);
-  /// False only if no token whose weight over its noise is at most `bound` can still win.
-  bool is_open_to(float bound) const { return bound > 0 && bound >= best_ * kMargin; }
+  /// A token cannot win if ln(weight / noise) is below this, with room for rounding.
+  float bar() const;
   Token winner() const { return winner_; }
 
  private:
@@ -38,6 +39,9 @@ class Race {
   double best_ = 0;
   Token winner_ = -1;
 };
+
+/// Weights lie in [0, 1], so the sum over a vocabulary of up to 2^22 fits.
+constexpr int64_t fixed_point(float weight) { return static_cast<int64_t>(weight * 0x1p40F); }
 
 /// Of `total`, the mass that top_p asks for. A token is in the nucleus if likelier ones hold less than this.
 int64_t nucleus_mass(double top_p, int64_t total);
@@ -57,7 +61,7 @@ class LogitRow {
   /// How many tokens below `vocabulary` are likelier.
   int count_likelier(Token token, int vocabulary);
 
-  /// Gives each token the weight exp((value - most) * scale), and returns their sum.
+  /// A token's weight is exp((value - most) * scale). Returns their sum.
   double weigh(float scale);
   /// Draws from the nucleus of the tokens that weigh at least `least`, which is positive. -1 if there is
   /// none.
@@ -67,21 +71,31 @@ class LogitRow {
   struct alignas(64) Piece {
     float total;
     int likelier;
-    Mass mass;
+    RoughMass rough;
+    int64_t mass, mass_above;
+  };
+
+  struct Draw {
+    float scale, least;
+    double top_p;
+    uint64_t key;
   };
 
   template <class Work>
   void for_pieces(const Work& work);
   std::span<const float> part(Range tokens) const { return values_.subspan(tokens.begin, tokens.size()); }
   Range tokens_of(size_t block) const;
-  Token race(const Candidate& rejected, float least, uint64_t key) const;
-  Mass mass_above(Token token, float least);
+  bool may_reach(size_t block, float scale, double log_weight) const;
+  template <class Visit>
+  void for_weights(size_t block, const Draw& draw, const Visit& visit) const;
+  Token race(const Draw& draw, const Candidate& rejected) const;
+  std::optional<bool> roughly_in_nucleus(const Draw& draw, const Candidate& candidate);
+  bool in_nucleus(const Draw& draw, const Candidate& candidate);
 
   const RowKernels& kernels_;
   ThreadPool* pool_ = nullptr;
   std::span<const float> values_;
   float most_ = 0;
-  std::vector<float> weights_;          // by token
   std::vector<float> maxima_, bounds_;  // by block, of the values and of RowKernels::race_bound
   std::vector<float> ranked_maxima_;
   std::vector<Piece> pieces_;

@@ -68,6 +68,18 @@ TEST(Exponential, IsWithinTwoUnitsInTheLastPlaceOnEveryPath) {
   }
 }
 
+TEST(DrawBounds, HoldOnEveryPath) {
+  for (const cpu::Path* path : cpu::available_paths()) {
+    for (Token token = 0; const float value : seeded_values(1, 3000, 20)) {
+      const double power = (value - 20) / 2, exact = power - std::log(exponential_noise(7, ++token));
+      ASSERT_GE(path->rows->race_bound({&value, 1}, 20, 0.5F, 7, token), exact - 1e-4) << path->name;
+      const cpu::RoughMass mass = path->rows->rough_mass({&value, 1}, 20, 0.5F, 0);
+      ASSERT_NEAR(mass.all / std::exp(power), 1.031, 0.032) << path->name;
+      ASSERT_EQ(mass.above, value > 0 ? mass.all : 0) << path->name;
+    }
+  }
+}
+
 TEST(Noise, TheLogarithmAgreesWithTheCLibrary) {
   for (const double x : {0x1p-53, 1e-9, 0.3, 0.7071, 0.7072, 1 - 0x1p-53, 1.0, 1.5, 151936.0}) {
     EXPECT_NEAR(portable_log(x), std::log(x), 1e-15 * std::abs(std::log(x))) << x;

@@ -18,6 +18,6 @@ extern constinit const RowKernels kRows{.add_rms_norm = add_rms_norm<V>,
                                         .maximum = maximum<V>,
                                         .exponentials = exponentials<V>,
                                         .race_bound = race_bound<V>,
-                                        .mass = mass<V>};
+                                        .rough_mass = rough_mass<V>};
 
 }  // namespace baton::cpu::BATON_ISA

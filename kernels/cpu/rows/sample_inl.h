@@ -1,5 +1,6 @@
-// The parts of a draw that visit every token. They are plain loops over integers, which the compiler
-// vectorises.
+// The parts of a draw that visit every token. They only give bounds, so they may use that a float's bits,
+// read as an integer, are its base-2 logarithm but for a line: never above it, and at most 0.087 below. The
+// loops over integers are left to the compiler to vectorise.
 #pragma once
 
 #include "kernels/cpu/math_inl.h"
@@ -8,42 +9,46 @@
 
 namespace baton::cpu {
 
+inline constexpr float kBitsPerNat = 0x1p23F * std::numbers::log2e_v<float>, kBitsOfOne = 0x1p23F * 127;
+
 // exponential_noise is at least 1 - uniform_noise, and that is at least its own first 31 bits.
 template <class V>
-float race_bound(const float* weights, int count, float least, uint64_t key, Token first) {
+float race_bound(std::span<const float> values, float shift, float scale, uint64_t key, Token first) {
   uint64_t hashes[kDrawBlock];
-  float floors[kDrawBlock];
+  float noise_bits[kDrawBlock];
   uint64_t state = counter_state(key, first);
   for (uint64_t& hash : hashes) {
     hash = mix_high_bits(state);
     state += kCounterStep;
   }
-  for (int i = 0; i < kDrawBlock; ++i)
-    floors[i] = static_cast<float>(static_cast<int32_t>(~hashes[i] >> 33)) * 0x1p-31F;
-  const V zero = V::all(0);
-  V most = zero;
-  for (int i = 0; i < count; i += kLanes) {
-    const V weight = V::load(weights + i);
-    most = V::max(V::if_less(weight, V::all(least), zero, weight / V::load(floors + i)), most);
+  for (int i = 0; i < kDrawBlock; ++i) {
+    const auto noise = static_cast<float>(INT32_MAX - static_cast<int32_t>(hashes[i] >> 33));
+    noise_bits[i] = static_cast<float>(std::bit_cast<int32_t>(noise));
   }
-  return max_lanes(most);
+  V most = V::all(kMinusInfinity);
+  for (int i = 0; i < std::ssize(values); i += kLanes) {
+    const V some = load_some<V>(&values[i], static_cast<int>(values.size()) - i, kMinusInfinity);
+    const V power = (some - V::all(shift)) * V::all(scale);
+    most = V::max(V::fma(V::load(noise_bits + i), V::all(-1 / kBitsPerNat), power), most);
+  }
+  return max_lanes(most) + (kBitsOfOne + 31 * 0x1p23F) / kBitsPerNat;
 }
 
-// fixed_point(weight) in two halves of 20 bits, so that 32-bit lanes can hold the sums.
 template <class V>
-Mass mass(std::span<const float> values, const float* weights, float least, float bar) {
-  uint32_t all_high = 0, all_low = 0, above_high = 0, above_low = 0;
-  for (size_t i = 0; i < values.size(); ++i) {
-    const uint32_t counts = weights[i] >= least ? ~0U : 0, is_above = values[i] > bar ? ~0U : 0;
-    const float scaled = std::bit_cast<float>(std::bit_cast<uint32_t>(weights[i]) & counts) * 0x1p20F;
-    const auto high = static_cast<int32_t>(scaled);
-    const auto low = static_cast<int32_t>((scaled - static_cast<float>(high)) * 0x1p20F);
-    all_high += high;
-    all_low += low;
-    above_high += high & is_above;
-    above_low += low & is_above;
+RoughMass rough_mass(std::span<const float> values, float shift, float scale, float bar) {
+  const V zero = V::all(0);
+  V all = zero, above = zero;
+  for (int i = 0; i < std::ssize(values); i += kLanes) {
+    const V some = load_some<V>(&values[i], static_cast<int>(values.size()) - i, kMinusInfinity);
+    const V power = V::max((some - V::all(shift)) * V::all(scale), V::all(-80));
+    float lanes[kLanes];
+    V::fma(power, V::all(kBitsPerNat), V::all(kBitsOfOne)).store(lanes);
+    for (float& lane : lanes) lane = std::bit_cast<float>(static_cast<int32_t>(lane));
+    const V weights = V::load(lanes);
+    all = all + weights;
+    above = above + V::if_less(V::all(bar), some, weights, zero);
   }
-  return {(int64_t{all_high} << 20) + all_low, (int64_t{above_high} << 20) + above_low};
+  return {sum_lanes(all), sum_lanes(above)};
 }
 
 }  // namespace baton::cpu
