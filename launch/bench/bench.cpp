@@ -13,7 +13,8 @@
 namespace baton::bench {
 namespace {
 
-Json describe_server(const Config& config, const Footprint& server) {
+Json describe_server(const Config& config, const OwnServer& own) {
+  const Footprint& server = own.footprint();
   const std::string& quantization = config.quantization.method;
   return Json::Object{
       {"model", config.model.model},
@@ -22,7 +23,9 @@ Json describe_server(const Config& config, const Footprint& server) {
       {"threads", server.threads},
       {"weight_bytes", server.weight_bytes},
       {"bits_a_weight", 8.0 * server.weight_bytes / (server.layer_weights + server.head_weights)},
-      {"kv_bytes_a_token", server.position_bytes * std::ssize(server.windows)}};
+      {"kv_bytes_a_token", server.position_bytes * std::ssize(server.windows)},
+      {"memory_bytes", own.memory_bytes()},
+      {"start_seconds", own.start_seconds()}};
 }
 
 class Bench {
@@ -44,6 +47,7 @@ class Bench {
     for (const Client& client : clients_) labels.push_back(client.target().label);
     Results results(labels);
     std::vector<Profile> profiles(workloads_.size());
+    const Json about = own_ ? describe_server(config_, *own_) : Json();
     if (own_) own_->take_steps();
     for (int round = 0; round < options_.rounds; ++round) {
       for (size_t index = 0; index < workloads_.size(); ++index) {
@@ -61,7 +65,7 @@ class Bench {
       by_workload.emplace_back(workloads_[index].name, profiles[index].to_json());
     return Json::Object{{"version", BATON_VERSION},
                         {"hardware", describe_hardware()},
-                        {"server", own_ ? describe_server(config_, own_->footprint()) : Json()},
+                        {"server", about},
                         {"limits", meter_ ? meter_->to_json() : Json()},
                         {"figures", results.to_json()},
                         {"profiles", by_workload}};

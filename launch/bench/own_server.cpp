@@ -7,8 +7,10 @@
 #include <unistd.h>
 
 #include <array>
+#include <charconv>
 #include <csignal>
 #include <cstdio>
+#include <fstream>
 #include <thread>
 
 #include "common/errors.h"
@@ -26,6 +28,22 @@ constexpr std::string_view kReady = "ready on ";
   const bool tied = ::prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && ::getppid() == parent;
   const bool logs = ::dup2(log, STDOUT_FILENO) >= 0 && ::dup2(log, STDERR_FILENO) >= 0;
   ::_exit(tied && logs ? serve() : 1);
+}
+
+int64_t proportional_set_size(pid_t pid) {
+  const std::filesystem::path process = fmt::format("/proc/{}", pid);
+  std::ifstream sizes(process / "smaps_rollup");
+  int64_t kilobytes = 0;
+  for (std::string word; kilobytes == 0 && sizes >> word;) {
+    if (word == "Pss:") sizes >> kilobytes;
+  }
+  int64_t bytes = 1024 * kilobytes;
+  std::error_code gone;
+  for (const auto& thread : std::filesystem::directory_iterator(process / "task", gone)) {
+    std::ifstream children(thread.path() / "children");
+    for (pid_t child = 0; children >> child;) bytes += proportional_set_size(child);
+  }
+  return bytes;
 }
 
 }  // namespace
@@ -59,6 +77,8 @@ std::string OwnServer::wait_until_ready() {
   }
   return url_;
 }
+
+int64_t OwnServer::memory_bytes() const { return proportional_set_size(pid_); }
 
 std::vector<Json> OwnServer::take_steps() {
   read_log();
@@ -96,7 +116,8 @@ void OwnServer::take_line(std::string_view line) {
     const Footprint share = Footprint::from_json(Json::parse(message));
     footprint_ ? footprint_->merge(share) : void(footprint_ = share);
   } else if (take_prefix(kReady)) {
-    url_ = message.substr(0, message.find(' '));
+    url_ = message.substr(0, message.find(' '));  // "URL in 1.25 s"
+    if (take_prefix(url_ + " in ")) std::from_chars(message.begin(), message.end(), start_seconds_);
   }
 }
 

@@ -27,6 +27,10 @@ class OwnServer {
   std::string wait_until_ready();
   /// Of all ranks together, once it is ready.
   const Footprint& footprint() const { return footprint_.value(); }
+  /// What it and its workers have in memory, with shared pages counted once.
+  int64_t memory_bytes() const;
+  /// As its log says.
+  double start_seconds() const { return start_seconds_; }
   /// The records of StepProfile since the last call.
   std::vector<Json> take_steps();
 
@@ -41,6 +45,7 @@ class OwnServer {
   std::string unfinished_line_;
   pid_t pid_ = 0;  // 0 once it has been reaped
   std::string url_;
+  double start_seconds_ = 0;
   std::optional<Footprint> footprint_;
   std::vector<Json> steps_;
 };

@@ -28,13 +28,16 @@ Json summarise(const std::vector<Figure>& rounds) {
 }
 
 std::string describe_server(const Json& server) {
-  return fmt::format(
-      "{} in {}, on {} with {} threads\nA step reads {} MB of weights ({} bits each), and {} kB "
-      "of KV for each token of context\n",
-      server["model"].as_string(), server["format"].as_string(), server["device"].as_string(),
-      server["threads"].as_int(), format_number(server["weight_bytes"].as_number() / 1e6),
-      format_number(server["bits_a_weight"].as_number()),
-      format_number(server["kv_bytes_a_token"].as_number() / 1e3));
+  const auto number = [&](std::string_view key, double unit = 1) {
+    return format_number(server[key].as_number() / unit);
+  };
+  return fmt::format("{} in {}, on {} with {} threads\n", server["model"].as_string(),
+                     server["format"].as_string(), server["device"].as_string(), server["threads"].as_int()) +
+         fmt::format("Ready in {} s, with {} MB of the host's memory\n", number("start_seconds"),
+                     number("memory_bytes", 1e6)) +
+         fmt::format(
+             "A step reads {} MB of weights ({} bits each), and {} kB of KV for each token of context\n",
+             number("weight_bytes", 1e6), number("bits_a_weight"), number("kv_bytes_a_token", 1e3));
 }
 
 std::string describe_limits(const Json& limits) {

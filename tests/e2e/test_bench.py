@@ -96,7 +96,7 @@ def test_every_workload_runs_on_its_own_server_and_another_and_is_plotted(llama,
 def test_limits_are_measured_for_the_path_in_use():
     status, log = bench(MODELS / "llama", *SHORT)
     assert status == 0, log
-    if "on cpu portable" in log:
+    if "on cpu portable with" in log:
         assert "No limits were measured" in log
     else:
         assert "Limits: reads" in log and "; int8 " in log and "% |" in log
@@ -111,7 +111,7 @@ def test_the_profile_and_the_limits_count_what_the_config_says(ranks):
     flags = ["--workloads", "decode:1x4+2", "--rounds", 1, "--profile", "-tp", ranks]
     found = report(MODELS / "qwen3", *flags, "--bandwidth", 1e9, "--peak", 1)
     assert found["server"]["kv_bytes_a_token"] == layers * 2 * keys * 4
-    assert found["server"]["weight_bytes"] >= 4 * weights
+    assert found["server"]["memory_bytes"] > found["server"]["weight_bytes"] >= 4 * weights
 
     prompt, decode = found["profiles"]["decode:1x4+2"]
     assert [(steps["steps"], steps["rows"]) for steps in (prompt, decode)] == [(1, 4), (1, 1)]

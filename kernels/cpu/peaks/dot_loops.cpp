@@ -108,11 +108,12 @@ DotLoops dot_loops([[maybe_unused]] std::string_view path) {
 #if defined(__x86_64__)
   if (path == "amx") return amx_loops();
   if (path.starts_with("avx512")) return avx512_loops(path != "avx512", path.ends_with("bf16"));
-  if (path.starts_with("avx2")) return avx2_loops();
+  return path.starts_with("avx2") ? avx2_loops() : DotLoops{};
 #elif defined(__aarch64__)
-  if (path.starts_with("neon")) return neon_loops();
-#endif
+  return neon_loops();  // every such processor has them
+#else
   return {};
+#endif
 }
 
 }  // namespace baton::cpu

@@ -22,7 +22,7 @@ struct DotLoops {
 };
 
 /// The best that the processors of `path` can do. This machine must run that path. All are absent for a path
-/// that names no instruction set.
+/// with no known vectors.
 DotLoops dot_loops(std::string_view path);
 
 }  // namespace baton::cpu
