@@ -27,6 +27,7 @@ Footprint Footprint::of(const ModelForCausalLM& model, std::span<const KvLayer> 
                       .weight_bytes = static_cast<int64_t>(parameters.bytes()),
                       .threads = setup.threads,
                       .cores = setup.cores};
+  if (std::ssize(setup.cores) > setup.threads) footprint.cores.resize(setup.threads);  // it has a whole node
   for (const Parameter& parameter : parameters.all()) {
     if (parameter.matrix == nullptr || parameter.source.name.ends_with("lm_head.weight")) continue;
     if (!parameter.source.name.ends_with("embed_tokens.weight")) {

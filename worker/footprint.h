@@ -47,7 +47,7 @@ struct Footprint {
   int64_t weight_bytes = 0;    // that a step reads: an embedding counts only if it is the head
   int64_t position_bytes = 0;  // the KV of one token in one layer
   int threads = 0;
-  std::vector<int> cores;  // empty: the threads are not pinned
+  std::vector<int> cores;  // one for each thread, or none if they run anywhere
 
   static Footprint of(const ModelForCausalLM& model, std::span<const KvLayer> cache,
                       const RunnerSetup& setup);

@@ -11,7 +11,7 @@
 #include <numeric>
 #include <random>
 
-#include "common/host.h"
+#include "common/placement.h"
 #include "kernels/attention.h"
 #include "kernels/cpu/peaks/machine_meter.h"
 #include "kernels/open_device.h"
@@ -25,8 +25,12 @@ namespace {
 constexpr int kHidden = 960, kInner = 2560, kHeads = 15, kKvHeads = 5, kHeadDim = 64, kVocabulary = 49152;
 constexpr size_t kPastCaches = size_t{512} << 20;
 
+/// As a server of one rank would have them. Found before any thread is pinned.
+const int kThreads = Host().usable_cores();
+const std::vector<int> kCores = place_ranks(Host().cores(), {&kThreads, 1}).front();
+
 Device& device() {
-  static const std::unique_ptr<Device> opened = open_device({}, 0, Host().usable_cores());
+  static const std::unique_ptr<Device> opened = open_device({}, 0, kThreads, kCores);
   return *opened;
 }
 
@@ -171,7 +175,7 @@ void add_all() {
 
 void describe_machine() {
   const std::string path = device().numerics().substr(std::strlen("cpu "));
-  const cpu::Peaks peaks = cpu::MachineMeter(path, Host().usable_cores(), {}).measure();
+  const cpu::Peaks peaks = cpu::MachineMeter(path, kThreads, kCores).measure();
   benchmark::AddCustomContext("path", path);
   benchmark::AddCustomContext(
       "limits",

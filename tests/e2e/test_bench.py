@@ -15,6 +15,7 @@ from xml.etree import ElementTree
 import pytest
 
 from checkpoints import MODELS, copy_model
+from gpu import needs_plugin, needs_simulator
 from outputs import generate
 from server import BATON, ROOT, Process
 
@@ -235,3 +236,19 @@ def test_its_server_ends_when_it_is_killed():
         assert process.worker_pids()
     finally:
         process.stop(signal.SIGKILL)  # fails if anything stays behind
+
+
+@needs_plugin
+@needs_simulator
+def test_a_gpu_is_profiled_and_gets_no_made_up_limits(tmp_path):
+    flags = ["--device", "cuda", "--profile", "--workloads", "decode:1x4+4", "--rounds", 1]
+    env = {"BATON_BUILD": BATON.parent, "XDG_CACHE_HOME": tmp_path, "CUDA_VISIBLE_DEVICES": None}
+    command = ["bash", ROOT / "tests/on-simulator", BATON, "bench", MODELS / "llama-biased", *flags]
+    process = Process(command, env)
+    try:
+        assert process.wait() == 0, process.log
+    finally:
+        process.stop(signal.SIGKILL)
+    assert "on cuda sm_" in process.log and "No limits were measured" in process.log
+    assert "| attention " in process.log.partition("3 decode steps")[2]
+    assert "simulator:" not in process.log

@@ -1,6 +1,5 @@
 #include "kernels/cpu/peaks/machine_meter.h"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,7 +10,7 @@
 
 #include "common/errors.h"
 #include "common/futex.h"
-#include "common/host.h"
+#include "common/placement.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/path.h"
 #include "kernels/cpu/weight_stream.h"
@@ -76,11 +75,7 @@ void on_each_thread(size_t count, const std::vector<int>& cores, const std::func
   std::vector<std::jthread> threads;
   for (size_t thread = 0; thread < count; ++thread) {
     threads.emplace_back([&, thread] {
-      if (thread < cores.size()) {
-        cpu_set_t core{};
-        CPU_SET(cores[thread], &core);
-        ::sched_setaffinity(0, sizeof core, &core);
-      }
+      if (thread < cores.size()) keep_to({&cores[thread], 1});
       work(static_cast<int>(thread));
     });
   }
