@@ -15,6 +15,7 @@
 #include "kernels/attention.h"
 #include "kernels/cpu/peaks/machine_meter.h"
 #include "kernels/open_device.h"
+#include "kernels/quantized.h"
 #include "kernels/rms_norm.h"
 #include "kernels/sample.h"
 #include "kernels/workbench.h"
@@ -68,14 +69,18 @@ void report_rates(benchmark::State& state, double bytes, double operations) {
   state.counters["operations"] = {operations, benchmark::Counter::kIsIterationInvariantRate};
 }
 
-void product(benchmark::State& state, DType dtype) {
+void product(benchmark::State& state, DType dtype, WeightFormat format) {
   const bool gated = state.range(0) != 0;
   const int rows = state.range(1), inputs = gated ? kHidden : kInner, outputs = gated ? kInner : kHidden;
   static const std::vector<float> values = normal_values(kInner, kHidden, 0.03F);
+  const std::span<const float> gate = gated ? values : std::span<const float>();
   Workbench bench(device());
-  Matmul op{.x = normal_rows(bench, rows, inputs),
-            .weights = bench.matrix(dtype, inputs, values, gated ? values : std::span<const float>()),
-            .out = bench.zeros(DType::kFloat32, rows, outputs)};
+  Matmul op{
+      .x = normal_rows(bench, rows, inputs),
+      .weights = format == WeightFormat::kExact
+                     ? bench.matrix(dtype, inputs, values, gate)
+                     : bench.quantized({.dtype = dtype, .inputs = inputs, .format = format}, values, gate),
+      .out = bench.zeros(DType::kFloat32, rows, outputs)};
   const size_t bytes = device().packed_bytes(op.weights);
   Copies copies(op.weights.data, bytes);
   while (state.KeepRunning()) {
@@ -149,11 +154,15 @@ auto* add(const std::string& name, auto run, const auto&... arguments) {
 }
 
 void add_all() {
-  for (const DType dtype : {DType::kBFloat16, DType::kFloat16, DType::kFloat32}) {
-    add(fmt::format("product/{}", name_of(dtype)), product, dtype)
+  const auto add_product = [](std::string_view name, DType dtype, WeightFormat format) {
+    add(fmt::format("product/{}", name), product, dtype, format)
         ->ArgNames({"gated", "rows"})
         ->ArgsProduct({{0, 1}, {1, 4, 16, 64, 512}});
-  }
+  };
+  for (const DType dtype : {DType::kBFloat16, DType::kFloat16, DType::kFloat32})
+    add_product(name_of(dtype), dtype, WeightFormat::kExact);
+  for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kInt5, WeightFormat::kInt4})
+    add_product(fmt::format("int{}", code_bits(format)), DType::kBFloat16, format);
   for (const DType dtype : {DType::kBFloat16, DType::kFloat32}) {
     auto* shapes = add(fmt::format("attention/{}", name_of(dtype)), attention, dtype);
     shapes->ArgNames({"sequences", "rows", "context"});
