@@ -44,6 +44,7 @@ class Bench {
 
   Json run() {
     std::vector<std::string> labels;
+    labels.reserve(clients_.size());
     for (const Client& client : clients_) labels.push_back(client.target().label);
     Results results(labels);
     std::vector<Profile> profiles(workloads_.size());

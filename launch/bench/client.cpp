@@ -197,6 +197,7 @@ std::vector<CallTimes> Client::run(std::span<const Call> calls) const {
   }
 
   std::vector<CallTimes> times;
+  times.reserve(calls.size());
   for (size_t i = 0; i < calls.size(); ++i) times.push_back(exchanges[i].read(calls[i]));
   return times;
 }

@@ -36,6 +36,7 @@ Json LimitMeter::to_json() const {
   if (!meter_) return {};
   const auto median = [this](double cpu::Peaks::* figure) {
     std::vector<double> values;
+    values.reserve(seen_.size());
     for (const cpu::Peaks& peaks : seen_) values.push_back(peaks.*figure);
     return percentile(values, 0.5);
   };

@@ -52,7 +52,7 @@ std::string describe_limits(const Json& limits) {
 }
 
 std::string with_range(const Json& result) {
-  const std::string median = format_number(result["median"].as_number());
+  std::string median = format_number(result["median"].as_number());
   const Json::Array& rounds = result["rounds"].as_array();
   if (rounds.size() == 1) return median;
   const auto [low, high] =

@@ -73,6 +73,7 @@ double median_of(const std::function<double()>& trial) {
 
 void on_each_thread(size_t count, const std::vector<int>& cores, const std::function<void(int)>& work) {
   std::vector<std::jthread> threads;
+  threads.reserve(count);
   for (size_t thread = 0; thread < count; ++thread) {
     threads.emplace_back([&, thread] {
       if (thread < cores.size()) keep_to({&cores[thread], 1});
