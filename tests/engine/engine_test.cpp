@@ -201,7 +201,29 @@ TEST(Engine, AResumedRequestGoesOnAsIfUndisturbed) {
   }
 }
 
-TEST(Engine, AWorkersFailureEndsOpenAndLaterRequests) {
+TEST(Engine, S26_ARequestThatCrashesWorkersIsFailedAndThoseBesideItGoOnUnchanged) {
+  const Script fragile = [](const ScriptedSequence& sequence) {
+    if (sequence.prompt()[0] == 7 && sequence.output().size() == 3) throw std::logic_error("poison");
+    return babble(kVocabulary)(sequence);
+  };
+  ScriptedEngine engine(fragile, {.replaceable = true}), plain(fragile);
+  Request innocent = scoring(counting_request(100, 50));
+  innocent.choices = 2;
+  engine.workers->pause_after(0);
+  Pending poison = engine.start(counting_request(9, 20, 7)), beside = engine.start(innocent);
+  engine.workers->resume();
+  while (beside.result.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready) {
+    EXPECT_TRUE(engine.engine->running());
+  }
+  const Joined failed = poison.wait(), result = beside.wait(), expected = plain.run(innocent);
+  EXPECT_THAT(failed.error, AllOf(HasSubstr("keeps killing the workers"), HasSubstr("poison")));
+  EXPECT_EQ(failed.ids().size(), 3);
+  EXPECT_EQ(result.prompt_logprobs, expected.prompt_logprobs);
+  for (const int choice : {0, 1}) EXPECT_EQ(result.ids(choice), expected.ids(choice));
+  EXPECT_EQ(engine.metric("kv_cache_usage_perc{"), 0);
+}
+
+TEST(Engine, AFailureOfWorkersThatCannotBeReplacedEndsOpenAndLaterRequests) {
   for (const bool idle : {true, false}) {
     std::promise<std::string> reported;
     ScriptedEngine engine(say({5}),

@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "engine/recovery/replaceable_executor.h"
 #include "tests/support/paths.h"
 
 namespace baton::test {
@@ -69,10 +70,15 @@ ScriptedEngine::ScriptedEngine(Script script, const EngineSetup& setup) {
                                     .block_size = block_size,
                                     .layers = {{.heads = 1}},
                                     .ranks = {{1, {{0, 1}}, {TransferProtocol::kTcp}}}};
-  auto executor = std::make_unique<ScriptedExecutor>(
-      std::move(script),
-      ScriptedPool{.blocks = setup.blocks, .block_size = block_size, .description = description});
-  workers = executor.get();
+  const ScriptedPool pool{.blocks = setup.blocks, .block_size = block_size, .description = description};
+  const StartWorkers start = [this, pool, script = std::move(script)](const Config&, const std::stop_token&) {
+    auto group = std::make_unique<ScriptedExecutor>(script, pool);
+    workers = group.get();
+    return group;
+  };
+  Config config = setup.config;
+  config.model.max_model_len = setup.context;
+  auto executor = setup.replaceable ? start_replaceable_executor(config, start) : start(config, {});
   engine = std::make_unique<Engine>(setup.config, std::move(model), std::move(executor), setup.on_failure);
 }
 

@@ -46,6 +46,7 @@ struct EngineSetup {
   int context = 256;
   std::string name = "tiny";
   std::function<void(const WorkerFailure&)> on_failure;
+  bool replaceable = false;  // the engine's thread then changes ScriptedEngine::workers
 };
 
 class ScriptedEngine {
