@@ -69,6 +69,7 @@ class Engine::Loop {
   void stop() {
     inbox.close();
     stopping_.request_stop();
+    executor->wake();
     thread_.join();
     executor->on_failure({});  // the inbox goes before the executor
   }

@@ -27,8 +27,8 @@ TEST(Recovery, HundredsOfKillsFailNoRequestAndChangeNoReply) {
   for (uint32_t seed = 0; seed < 12; ++seed) {
     SCOPED_TRACE(seed);
     TroubledEngine engine(seed);
-    const int gap = engine.between(250, 600);
-    engine.schedule(Death::kKill, 300, seed % 2 == 0 ? every(gap) : at_random(engine, gap));
+    engine.schedule(Death::kKill, 300,
+                    seed % 2 == 0 ? every(engine.between(150, 250)) : at_random(engine, 250));
     ASSERT_NO_THROW(engine.run(seed >= 2));
     ASSERT_EQ(engine.fatal, "");
     ASSERT_THAT(engine.blamed, IsEmpty());
