@@ -61,6 +61,27 @@ void ThreadPool::stop() {
 
 int ThreadPool::threads_for(Items job) const { return std::min<int>(size(), job.end); }
 
+/// One line of each of several pages: see weight_stream.h.
+void ThreadPool::Prefetch::step() {
+  constexpr uintptr_t kPages = 12, kLine = 64;
+  if (next >= end) return;
+  for (uintptr_t page = 0; page < kPages; ++page)
+    __builtin_prefetch(reinterpret_cast<void*>(next + page * kPage), 0,
+                       2);  // NOLINT(performance-no-int-to-ptr)
+  next += kLine;
+  if (next % kPage == 0) next += (kPages - 1) * kPage;
+}
+
+template <class Done>
+bool ThreadPool::spin(int thread, const Done& done) {
+  const auto poll = [&] {
+    if (done()) return true;
+    members_[thread].wanted.step();
+    return false;
+  };
+  return spin_until(poll, kSpin);
+}
+
 void ThreadPool::run(int count, const void* context, Call call) {
   if (count <= 1 || size() == 1) {
     for (int item = 0; item < count; ++item) call(context, item, 0);
@@ -75,9 +96,10 @@ void ThreadPool::run(int count, const void* context, Call call) {
     posted_.first_item = first;
     posted_.items = job;
     work(job, 0);
+    if (spin(0, [&] { return finished_.load() == expected_; })) continue;
     // This wait is for our own threads. If one hangs, the engine sees no progress and ends the process.
     for (uint32_t seen = 0; (seen = finished_.load()) != expected_;)
-      finished_.wait_while(seen, kSpin, Clock::now() + 1h);
+      finished_.wait_while(seen, {}, Clock::now() + 1h);
   }
 }
 
@@ -93,7 +115,7 @@ ThreadPool::Items ThreadPool::await_job(int thread, Items last) {
     job = posted_.items;
     return job != last && thread < job.end;
   };
-  while (!spin_until(wanted, kSpin)) {
+  while (!spin(thread, wanted)) {
     // Whoever has seen a job looks at `asleep` afterwards, so one of the two sees the other.
     const uint32_t rings = self.bell.load();
     self.asleep = true;

@@ -34,7 +34,21 @@ class ThreadPool {
     });
   }
 
+  /// From inside an item, on that thread: what it should prefetch whenever it next has to wait. A core reads
+  /// only so fast, so a decode step lasts as long as its reads, plus any time in which none is under way.
+  void prefetch_when_idle(int thread, uintptr_t begin, uintptr_t end) {
+    members_[thread].wanted = {begin / kPage * kPage, end};
+  }
+
  private:
+  static constexpr uintptr_t kPage = 4096;
+
+  struct Prefetch {
+    uintptr_t next = 0, end = 0;
+
+    void step();
+  };
+
   using Call = void (*)(const void* context, int item, int thread);
 
   /// The items [begin, end) of the job with this number. It is one word, so a thread that comes too late for
@@ -57,6 +71,7 @@ class ThreadPool {
   struct alignas(128) Member {
     std::atomic<Items> left{};  // of an older job until somebody takes from this thread's share
     std::atomic<int> done{0};   // of its share, while that is split among threads
+    alignas(64) Prefetch wanted;
     alignas(64) std::atomic<bool> asleep{false};
     Futex bell;
   };
@@ -68,6 +83,8 @@ class ThreadPool {
   void run(int count, const void* context, Call call);
   void serve(int thread);
   void stop();
+  template <class Done>
+  bool spin(int thread, const Done& done);
   Items await_job(int thread, Items last);
   void work(Items job, int thread);
   template <class Split>

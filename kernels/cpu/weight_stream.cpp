@@ -4,6 +4,7 @@ namespace baton::cpu {
 namespace {
 
 constexpr size_t kMostRemembered = 1 << 16;
+constexpr int64_t kIdleBytes = 512 << 10;  // fits a second-level cache
 
 uintptr_t address_of(const WeightStreams::Pieces& pieces, int piece) {
   return reinterpret_cast<uintptr_t>(pieces.first) + piece * pieces.bytes;
@@ -47,6 +48,8 @@ WeightStream& WeightStreams::stream_for(int owner, Range run, int thread, int64_
   const Range next = share_of(following_, thread);
   own.end_ = address_of(current_, share.end);
   own.then_ = next.empty() ? 0 : address_of(following_, next.begin);
+  pool_.prefetch_when_idle(thread, own.then_ + WeightStream::kLead,
+                           own.then_ + std::min(kIdleBytes, next.size() * following_.bytes));
   own.advance(lead - ahead);
   return own;
 }
