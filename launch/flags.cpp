@@ -89,7 +89,7 @@ void add_batch_flags(CLI::App& serve, Config& config) {
   FlagGroup flags(serve, "Batches and KV cache");
   flags.value("--max-num-seqs", "N", config.scheduler.max_num_seqs, "The most sequences in a step [256]");
   flags.value("--max-num-batched-tokens", "N", config.scheduler.max_num_batched_tokens,
-              "The most tokens in a step [about 0.25 s of work]");
+              "The most tokens in a step [2048; of prompts, what suits the machine]");
   flags.on_value(
       "--kv-cache-dtype", "TYPE", "auto, bfloat16, float16, float32 or int8 [auto: the weights']",
       [&](const auto& text) { cache.dtype = text == "int8_per_token_head" ? "int8" : type_named(text); });

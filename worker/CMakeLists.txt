@@ -5,7 +5,8 @@ add_subdirectory(loader)
 baton_library(baton_worker
   SOURCES activation_arena.cpp batch.cpp calibration.cpp decode_graphs.cpp host_swap.cpp kv_pool.cpp logit_edits.cpp model_runner.cpp
           model_spec.cpp parameters.cpp partition.cpp pool_transfers.cpp registry.cpp rope_spec.cpp sampler.cpp
-          sequences.cpp footprint.cpp step_profile.cpp layers/linear.cpp layers/rotary.cpp layers/self_attention.cpp
+          prefill_chunk.cpp sequences.cpp footprint.cpp step_profile.cpp
+          layers/linear.cpp layers/rotary.cpp layers/self_attention.cpp
           loader/default_loader.cpp loader/fill_parameters.cpp loader/random_weights.cpp
   PUBLIC baton_checkpoint baton_collectives baton_transfer)
 target_include_directories(baton_worker PRIVATE ${xxhash_INCLUDE_DIRS})  # used as a header alone

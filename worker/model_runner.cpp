@@ -15,6 +15,7 @@
 #include "worker/loader/model_loader.h"
 #include "worker/model_runner_base.h"
 #include "worker/pool_transfers.h"
+#include "worker/prefill_chunk.h"
 #include "worker/registry.h"
 #include "worker/sampler.h"
 
@@ -23,16 +24,6 @@ namespace {
 
 // Raise it with any change that can alter a bit of any result.
 constexpr int kKernelRevision = 2;
-
-// Enough rows to last about a quarter of a second, but never so few that reading the weights takes longer
-// than the arithmetic. It is a multiple of the kernels' tiles.
-int prefill_chunk(const ModelSpec& spec, double flops) {
-  const double layer_weights =
-      1.0 * spec.hidden_size *
-      (2.0 * (spec.heads + spec.kv_heads) * spec.head_dim + 3.0 * spec.intermediate_size);
-  const double rows = 0.25 * flops / (2 * layer_weights * spec.layers);
-  return round_up(static_cast<int>(std::clamp(rows, 48.0, 1536.0)), 24);
-}
 
 class ModelRunner final : public ModelRunnerBase {
  public:
@@ -82,7 +73,7 @@ class ModelRunner final : public ModelRunnerBase {
         model_->parameters().bytes() + arena_->peak_bytes() + batches_->peak_bytes() + sampling;
     return {.blocks = choose_pool_blocks(setup_.config, pool_->block_bytes(), peak, budget_),
             .swap_blocks = swap_ ? swap_->blocks() : 0,
-            .prefill_chunk = prefill_chunk(model_->spec(), device_->nominal_flops() * hosts_.size()),
+            .prefill_chunk = prefill_chunk(model_->spec(), compute()),
             .weights_digest = model_->weights_digest(),
             .numerics = fmt::format("revision {}; {}; {}; {}; {} KV; {}; {} ids; {}", kKernelRevision,
                                     device_->numerics(), setup_.config.quantization.method,
@@ -157,6 +148,12 @@ class ModelRunner final : public ModelRunnerBase {
 
   Collectives& ranks() { return own_ranks_ ? *own_ranks_ : hosts_; }
   bool profiled() const { return setup_.config.device.profile_steps; }
+
+  Compute compute() const {
+    return {.flops = device_->nominal_flops() * hosts_.size(),
+            .threads = budget_.on_host ? std::optional(setup_.threads * hosts_.size()) : std::nullopt,
+            .quantized = setup_.config.quantization.method != "none"};
+  }
 
   void set_up_swap(const std::function<void()>& progress) {
     if (budget_.on_host) {

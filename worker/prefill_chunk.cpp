@@ -1,0 +1,33 @@
+#include "worker/prefill_chunk.h"
+
+#include <algorithm>
+
+#include "kernels/tensor.h"
+
+namespace baton {
+namespace {
+
+constexpr double kStepSeconds = 0.25, kFewestRows = 48, kMostRows = 1536;
+constexpr double kCacheBytesPerThread = 1 << 20;
+constexpr double kRowsWorthTiling = 128;  // fewer are slower, even where they fit the cache better
+// With a row for every so many of a core's operations a second, 16-bit weights take a quarter as long to read
+// as to multiply.
+constexpr double kFlopsPerRow = 2.75e9;
+
+}  // namespace
+
+int prefill_chunk(const ModelSpec& spec, const Compute& compute) {
+  const double layer_weights =
+      1.0 * spec.hidden_size *
+      (2.0 * (spec.heads + spec.kv_heads) * spec.head_dim + 3.0 * spec.intermediate_size);
+  double rows = kStepSeconds * compute.flops / (2 * layer_weights * spec.layers), fewest = kFewestRows;
+  if (compute.threads) {
+    const double row_bytes = sizeof(float) * (2.0 * spec.hidden_size + spec.intermediate_size);
+    rows = std::min(rows, std::max(kRowsWorthTiling, *compute.threads * kCacheBytesPerThread / row_bytes));
+    fewest = std::max(fewest, compute.flops / *compute.threads / kFlopsPerRow / (compute.quantized ? 2 : 1));
+  }
+  // Only cores that multiply in tiles, of 32 rows, are fast enough to need more than 96.
+  return round_up(static_cast<int>(std::min(std::max(rows, fewest), kMostRows)), fewest > 96 ? 32 : 24);
+}
+
+}  // namespace baton
