@@ -147,6 +147,8 @@ Token LogitRow::draw(float scale, float least, double top_p, uint64_t key) {
   for_pieces([&](Range tokens, Piece&) {
     for (int block = tokens.begin / kDrawBlock; block * kDrawBlock < tokens.end; ++block) {
       const Range own = tokens_of(block);
+      for (int token = own.begin; next_values_ != nullptr && token < own.end; token += kLanes)
+        __builtin_prefetch(next_values_ + token, 0, 2);
       bounds_[block] = may_reach(block, scale, light)
                            ? kernels_.race_bound(part(own), most_, scale, key, own.begin)
                            : kMinusInfinity;

@@ -53,6 +53,9 @@ class LogitRow {
   /// The values must stay as they are while the row is used. Without a pool, the caller does every piece.
   void open(std::span<const float> values, ThreadPool* pool);
 
+  /// A row as long, which will probably be opened next, or null. A draw prefetches it.
+  void expect(const float* values) { next_values_ = values; }
+
   /// The largest value that is a number, or -infinity.
   float most() const { return most_; }
   Token likeliest() const;
@@ -95,6 +98,7 @@ class LogitRow {
   const RowKernels& kernels_;
   ThreadPool* pool_ = nullptr;
   std::span<const float> values_;
+  const float* next_values_ = nullptr;
   float most_ = 0;
   std::vector<float> maxima_, bounds_;  // by block, of the values and of RowKernels::race_bound
   std::vector<float> ranked_maxima_;

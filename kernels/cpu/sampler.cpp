@@ -18,9 +18,14 @@ float scale_for(double temperature) {
 void Sampler::run(const Sample& op, std::span<Sampler> samplers, ThreadPool& pool) {
   // A row that is spread out pays for a few barriers, and the rows then go one after another.
   if (const int rows = op.rows.size(); rows * rows < pool.size()) {
+    samplers[0].logits_.expect(nullptr);
     for (const SampleRow& row : op.rows) samplers[0].run(op, row, &pool);
   } else {
-    pool.for_each(rows, [&](int item, int thread) { samplers[thread].run(op, op.rows[item], nullptr); });
+    pool.for_each(rows, [&](int item, int thread) {
+      samplers[thread].logits_.expect(item + 1 < rows ? op.logits.row<float>(op.rows[item + 1].row)
+                                                      : nullptr);
+      samplers[thread].run(op, op.rows[item], nullptr);
+    });
   }
 }
 

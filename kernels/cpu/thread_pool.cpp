@@ -65,9 +65,10 @@ int ThreadPool::threads_for(Items job) const { return std::min<int>(size(), job.
 void ThreadPool::Prefetch::step() {
   constexpr uintptr_t kPages = 12, kLine = 64;
   if (next >= end) return;
-  for (uintptr_t page = 0; page < kPages; ++page)
-    __builtin_prefetch(reinterpret_cast<void*>(next + page * kPage), 0,
-                       2);  // NOLINT(performance-no-int-to-ptr)
+  for (uintptr_t page = 0; page < kPages; ++page) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    __builtin_prefetch(reinterpret_cast<void*>(next + page * kPage), 0, 2);
+  }
   next += kLine;
   if (next % kPage == 0) next += (kPages - 1) * kPage;
 }

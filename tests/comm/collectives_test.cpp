@@ -59,6 +59,7 @@ TEST_F(ShmCollectives, NoneOfSeventyRanksLeavesBeforeAllHaveArrived) {
 
 TEST_F(ShmCollectives, AnAbsentRankIsNamedAlsoByThoseThatWaitForItAtSecondHand) {
   std::vector<std::jthread> ranks;
+  ranks.reserve(19);
   std::atomic<int> named = 0;
   for (int rank = 0; rank < 19; ++rank) {
     ranks.emplace_back([&, rank] {
