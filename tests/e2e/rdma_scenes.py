@@ -4,11 +4,11 @@ import re
 import signal
 import subprocess
 
-from failover import kill_and_await_replacement
 from fleet import Instance, Pair, start_pair
 from outputs import assert_equal_bits, generate_alone, random_ids
 from scenes import Unavailable, play, scene
 from server import BATON, ROOT, Server
+from worker_kills import kill_and_await_replacement
 
 MODEL = ROOT / "tests/fixtures/models/qwen3"
 SMALL = (

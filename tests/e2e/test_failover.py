@@ -15,10 +15,10 @@ from pathlib import Path
 import pytest
 
 from checkpoints import MODELS, copy_model, edit_tensors
-from failover import BLAMED, LOSSES, REPLACED, kill_and_await_replacement, under_fire
 from fleet import free_port, start_pair
 from outputs import assert_equal_bits, generate, generate_together, random_ids
 from server import wait_until
+from worker_kills import BLAMED, LOSSES, REPLACED, kill_and_await_replacement, under_fire
 
 USAGE = "vllm:kv_cache_usage_perc"
 ROWS = "vllm:iteration_tokens_total_sum"

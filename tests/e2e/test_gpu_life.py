@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from checkpoints import copy_model
-from failover import kill_and_await_replacement
 from gpu import GpuServer, Trace, count, needs_plugin, needs_simulator
 from outputs import generate
 from server import wait_until
+from worker_kills import kill_and_await_replacement
 
 pytestmark = [needs_plugin, needs_simulator]
 

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from failover import kill_and_await_replacement
 from gpu import GpuServer, Trace, count, needs_plugin, needs_simulator
 from outputs import generate, random_ids
+from worker_kills import kill_and_await_replacement
 
 MODEL = "llama-biased"
 # Each takes five blocks of the six, and four of those can be cached.
