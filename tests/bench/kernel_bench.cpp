@@ -163,7 +163,7 @@ void add_all() {
     add_product(name_of(dtype), dtype, WeightFormat::kExact);
   for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kInt5, WeightFormat::kInt4})
     add_product(fmt::format("int{}", code_bits(format)), DType::kBFloat16, format);
-  for (const DType dtype : {DType::kBFloat16, DType::kFloat32}) {
+  for (const DType dtype : {DType::kBFloat16, DType::kInt8, DType::kFloat32}) {
     auto* shapes = add(fmt::format("attention/{}", name_of(dtype)), attention, dtype);
     shapes->ArgNames({"sequences", "rows", "context"});
     shapes->Args({1, 1, 128})

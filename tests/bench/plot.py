@@ -21,13 +21,14 @@ def panel(figure: Any, left: int, top: int) -> Iterator[str]:
     """A bar for each server, and a dashed line at the limit."""
     results = figure["servers"]
     limit = next(iter(results.values()))["limit"]
-    scale = PANEL / max(limit or 0, 1.25 * max(result["median"] for result in results.values()))
+    scale = PANEL / max(limit or 0, *(result["median"] for result in results.values()))
     yield text(left, top - 8, f"{figure['name']}, tokens/s")
     for row, (label, result) in enumerate(results.items()):
         y, width = top + row * BAR, scale * result["median"]
-        colour = "#d9541e" if label == "baton" else "#9aa5b1"
+        colour = "#f28c4b" if label == "baton" else "#b8c1cb"
         yield f'<rect x="{left}" y="{y}" width="{width:.1f}" height="{BAR - 4}" fill="{colour}"/>'
-        yield text(left + width + 4, y + 12, f"{result['median']:.{int(result['median'] < 100)}f}")
+        number = f"{result['median']:.{int(result['median'] < 100)}f}"
+        yield text(left + 4 if width > PANEL / 2 else left + width + 4, y + 12, number)
     if limit:
         x = left + scale * limit
         yield f'<path d="M{x:.1f} {top - 3}v{len(results) * BAR + 2}" stroke="#555" stroke-dasharray="3"/>'
