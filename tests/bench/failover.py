@@ -3,8 +3,8 @@
     PYTHONPATH=tests/e2e python3 tests/bench/failover.py [MODEL]
 
 Two instances stand behind a router, all with default flags. The pause is the longest time between two tokens
-of a reply, which must equal the undisturbed one. No prompt is in a cache where its reply goes on. Run it on an
-otherwise idle machine.
+of a reply, which must equal the undisturbed one. No prompt is in a cache where its reply goes on. Run it on
+an otherwise idle machine.
 """
 
 import argparse

@@ -239,11 +239,15 @@ def test_an_instance_that_refuses_a_handover_is_passed_over_or_named(stack, real
 
 def freeze_in_mid_stream(router, servers, ask):
     """Returns the instance whose workers are now stopped, and a function that reads the rest of the reply."""
+    workers = {pid: server for server in servers for pid in server.worker_pids()}
     stream = pieces(router, ask)
     first = next(stream)
-    (victim,) = [server for server in servers if server.metric("vllm:num_requests_running")]
-    for pid in victim.worker_pids():
+    for pid in workers:  # before anything else, since the reply is soon over
         os.kill(pid, signal.SIGSTOP)
+    (victim,) = [server for server in servers if server.metric("vllm:num_requests_running")]
+    for pid, server in workers.items():
+        if server is not victim:
+            os.kill(pid, signal.SIGCONT)
     return victim, lambda: outcome([first, *stream])
 
 
