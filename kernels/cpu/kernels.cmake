@@ -37,7 +37,7 @@ endfunction()
 baton_cpu_kernels(baton_kernels portable VECTOR Portable HEADER scalar.h BYTES Portable FAMILIES dense attention rows)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 avx2,fma,f16c)
-  set(avx512 ${avx2},avx512f,avx512bw,avx512dq,avx512vl)
+  set(avx512 ${avx2},avx512f,avx512bw,avx512dq,avx512vl,prfchw)
   baton_cpu_kernels(baton_kernels avx2 VECTOR Avx2 HEADER avx2.h FEATURES ${avx2} BYTES Avx2
                     FAMILIES dense attention rows)
   baton_cpu_kernels(baton_kernels avx512 VECTOR Avx512<false> HEADER avx512.h FEATURES ${avx512}

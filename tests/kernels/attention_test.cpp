@@ -19,24 +19,26 @@ struct Problem {
   Sequence sequence;
 };
 
-constexpr Problem kProblems[] = {{{DType::kBFloat16, 3, 1, 64}, {19, 19}},
-                                 {{DType::kBFloat16, 6, 2, 128, 0, true}, {262, 11}},
-                                 {{DType::kFloat16, 4, 1, 128}, {270, 19}},
-                                 {{DType::kFloat16, 4, 2, 64, 0, true}, {130, 37}},
-                                 {{DType::kFloat16, 14, 2, 8}, {520, 13}},
-                                 {{DType::kBFloat16, 9, 3, 16}, {67, 24}},
-                                 {{DType::kFloat32, 2, 2, 80, 0, true}, {35, 35}},
-                                 {{DType::kFloat16, 1, 1, 126, 0, true}, {70, 70}},
-                                 {{DType::kFloat32, 2, 1, 18, 40}, {300, 60}},
-                                 {{DType::kBFloat16, 1, 1, 16, 2}, {270, 20}},
-                                 {{DType::kFloat16, 2, 1, 32, 340, true}, {600, 9}},
-                                 {{DType::kBFloat16, 71, 1, 2}, {9, 3}},
-                                 {{DType::kFloat16, 2, 1, 16, 0, false, 60}, {515, 6}}};  // exp overflows
+constexpr Problem kProblems[] = {
+    {{DType::kBFloat16, 3, 1, 64}, {19, 19}},
+    {{DType::kBFloat16, 6, 2, 128, 0, true}, {262, 11}},
+    {{DType::kFloat16, 4, 1, 128}, {270, 19}},
+    {{DType::kFloat16, 4, 2, 64, 0, true}, {130, 37}},
+    {{DType::kFloat16, 14, 2, 8}, {520, 13}},
+    {{DType::kBFloat16, 9, 3, 16}, {67, 24}},
+    {{DType::kFloat32, 2, 2, 80, 0, true}, {35, 35}},
+    {{DType::kFloat16, 1, 1, 126, 0, true}, {70, 70}},
+    {{DType::kFloat32, 2, 1, 18, 40}, {300, 60}},
+    {{DType::kBFloat16, 1, 1, 16, 2}, {270, 20}},
+    {{DType::kFloat16, 2, 1, 32, 340, true}, {600, 9}},
+    {{DType::kBFloat16, 71, 1, 2}, {9, 3}},
+    {{DType::kBFloat16, 3, 1, 16, 0, false, 20}, {290, 45}},  // weights pass 2^64
+    {{DType::kFloat16, 2, 1, 16, 0, false, 60}, {515, 6}}};   // exp overflows
 
 constexpr Problem kInt8Problems[] = {{{DType::kBFloat16, 3, 1, 64, 0, false, 0.8F, true}, {275, 45}},
                                      {{DType::kFloat16, 4, 2, 128, 0, true, 0.8F, true}, {262, 7}},
                                      {{DType::kBFloat16, 7, 1, 80, 0, true, 0.8F, true}, {35, 35}},
-                                     {{DType::kFloat16, 2, 1, 8, 0, false, 0.8F, true}, {520, 5}},
+                                     {{DType::kFloat16, 2, 1, 8, 0, false, 30, true}, {520, 5}},
                                      {{DType::kBFloat16, 2, 1, 18, 40, false, 0.8F, true}, {300, 60}}};
 
 bool has_int8_cache(const Device& device) { return !device.own_memory(); }
@@ -69,13 +71,13 @@ TEST_P(AttentionTest, AgreesWithTheReference) {
     SCOPED_TRACE(testing::Message() << sequence.tokens << " tokens, heads of " << asked.dim);
     const Layer layer = layer_for(*device_, asked);
     const DType type = device_->activation_type(layer.dtype);
-    CachedSequences ours(*device_, layer, {sequence});
-    CachedSequences theirs(reference_, layer, {sequence}, {.activations = type});
+    const Placement inputs{.activations = in_tiles(*device_, layer) ? DType::kBFloat16 : type};
+    CachedSequences ours(*device_, layer, {sequence}, inputs), theirs(reference_, layer, {sequence}, inputs);
     EXPECT_TRUE(agrees(ours.queries(), theirs.queries(), type, 2e-6F));
     // In 16 bits, a key that lies on a rounding boundary may be stored one step apart. A GPU also rounds the
     // softmax's weights.
     const float slack = on_gpu()                         ? rounding_error(type)
-                        : in_tiles(*device_, layer)      ? 2 * rounding_error(DType::kBFloat16)
+                        : in_tiles(*device_, layer)      ? rounding_error(DType::kBFloat16)
                         : layer.dtype == DType::kFloat32 ? 5e-6F
                                                          : 1e-3F;
     const std::vector<Chunk> batch{{0, sequence.attending()}};

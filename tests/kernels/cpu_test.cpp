@@ -31,8 +31,8 @@ TEST(PathChoice, StepsDownWithAWarningFromAPathThatDisagrees) {
     cpu::kPortablePath.dense->matmul(op, rows, {panels.begin, std::min(panels.end, 8)});
   };
   norms.add_rms_norm = [](const AddRmsNorm& op, int) { cpu::kPortablePath.rows->add_rms_norm(op, 0); };
-  attention.rope_and_store = [](const RopeAndStore& op, int row) {
-    if (row != 256) cpu::kPortablePath.attention->rope_and_store(op, row);
+  attention.rope_and_store = [](const RopeAndStore& op, Range rows, Range heads) {
+    if (!rows.contains(256)) cpu::kPortablePath.attention->rope_and_store(op, rows, heads);
   };
   softmax.exponentials = [](std::span<const float> values, float shift, float scale, float* out) {
     return cpu::kPortablePath.rows->exponentials(values, shift, scale, out) * 1.1F;

@@ -1,4 +1,4 @@
-// Paged attention. A segment is weighed by itself, against its own highest score, and segments are merged in
+// Paged attention. A segment is weighed by itself, against a base of its own, and segments are merged in
 // order. So the bits are the same whether one thread takes them all or each thread takes one.
 #pragma once
 
@@ -10,7 +10,7 @@ namespace baton::cpu {
 /// Leaves the arrays in it as they were.
 template <class State, class... Arguments>
 State& place_in(AttentionWorkspace& workspace, const Arguments&... arguments) {
-  static_assert(sizeof(State) <= sizeof workspace);
+  static_assert(sizeof(State) <= sizeof workspace.bytes);
   return *new (workspace.bytes) State(arguments...);
 }
 
@@ -29,7 +29,9 @@ class PieceAttention {
     for (int base = first_base(piece_); base < piece_.positions.end; base += kSegment) {
       const bool last = base + kSegment >= piece_.positions.end;
       ahead_.aim<T>(op_, last ? next : piece_, last ? first_base(next) : base + kSegment);
+      ahead_.fetch(2);
       segment_.open(op_, piece_, base);
+      ahead_.fetch(2);
       weigher_.open_segment();
       for (int q = 0; q < queries_.count(); q += Weigher::kGroup)
         take({q, std::min(queries_.count(), q + Weigher::kGroup)}, base, saved);

@@ -30,8 +30,8 @@ struct AttentionPiece {
   }
 };
 
-/// What a segment gives a group of queries is kMaxGroup highest scores, and then a row for each query: its
-/// weighted values, and 16 lanes that add up to its weights.
+/// What a segment gives a group of queries is kMaxGroup bases, the scores that weigh 1, and then a row for
+/// each query: its weighted values, and 16 lanes that add up to its weights.
 constexpr int64_t sums_stride(const KvLayer& cache) { return value_size(cache) + kLanes; }
 constexpr int64_t sums_size(const KvLayer& cache, int queries) {
   return kMaxGroup + queries * sums_stride(cache);
@@ -45,7 +45,8 @@ struct AttentionWorkspace {
 /// attend and merge return whether all that they wrote is finite. If not, a value may have spoilt rows that
 /// do not see it.
 struct AttentionKernels {
-  void (*rope_and_store)(const RopeAndStore& op, int row);
+  /// For these cache heads, and as large a share of the query heads.
+  void (*rope_and_store)(const RopeAndStore& op, Range rows, Range heads);
   /// Meanwhile fetches what `next` reads first. With `sums`, it only leaves its one segment's sums there.
   bool (*attend)(const Attention& op, const AttentionPiece& piece, const AttentionPiece& next, float* sums,
                  AttentionWorkspace& workspace);

@@ -38,7 +38,16 @@ size_t PagedAttention::kv_head_bytes(const KvLayer& layer) {
 }
 
 void PagedAttention::run(const RopeAndStore& op) {
-  for_rows(pool_, op.qkv.rows, [&](int row) { kernels_.rope_and_store(op, row); });
+  // A thread gets about what it will get of the attention: a few rows are likely to be as many sequences, and
+  // are shared out; a prompt is shared out by heads. What it writes is then in its own cache.
+  constexpr int kRowsPerPiece = 32;
+  const int rows = op.qkv.rows, heads = op.cache.heads, parts = ceil_div(rows, kRowsPerPiece);
+  if (parts <= 1)
+    return for_rows(pool_, rows, [&](int row) { kernels_.rope_and_store(op, {row, row + 1}, {0, heads}); });
+  pool_.for_each(heads * parts, [&](int item, int) {
+    const int head = item / parts, first = (parts - 1 - item % parts) * kRowsPerPiece;
+    kernels_.rope_and_store(op, {first, std::min(rows, first + kRowsPerPiece)}, {head, head + 1});
+  });
 }
 
 void PagedAttention::run(const Attention& op) {

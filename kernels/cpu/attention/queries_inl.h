@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/attention/lanes_inl.h"
-#include "kernels/cpu/attention/segment_inl.h"
+#include "kernels/cpu/attention/lookahead_inl.h"
 
 namespace baton::cpu {
 
@@ -33,20 +33,16 @@ class Queries {
   Range seen(int q) const { return {places_[q].begin, places_[q].end}; }
   bool finite() const { return finite_; }
 
-  /// Asks for the memory of q's result, and of the query that takes its place in the next group.
-  BATON_INLINE void fetch(int q) const {
-    const float *out = places_[q].out, *later = query(std::min(q + kMaxGroup, count_ - 1));
-    for (int d = 0; d < dim_; d += kLanes) {
-      __builtin_prefetch(out + d, 0, 2);
-      __builtin_prefetch(later + d, 0, 2);
-    }
+  BATON_INLINE void fetch_query(int q) const {
+    for (int d = 0; d < dim_; d += kLanes) __builtin_prefetch(query(q) + d, 0, 2);
   }
+  BATON_INLINE void fetch_result(int q) const { fetch_to_write(places_[q].out, dim_); }
 
   /// Takes in the sums of the segment at `base`, and writes the result of each query that sees no later one.
   void merge(Range group, int base, const float* sums) {
     alignas(64) float overall[kMaxGroup], kept[kMaxGroup], added[kMaxGroup];
     for (int i = 0; i < group.size(); i += kLanes) {
-      const V before = V::load(most_ + group.begin + i), now = V::load(sums + i), most = V::max(before, now);
+      const V before = V::load(bases_ + group.begin + i), now = V::load(sums + i), most = V::max(before, now);
       most.store(overall + i);
       exp_of((before - most) * V::all(scale_)).store(kept + i);
       exp_of((now - most) * V::all(scale_)).store(added + i);
@@ -58,7 +54,7 @@ class Queries {
       const bool first = seen(q).begin >= base, last = seen(q).end <= base + kSegment;
       const float* row = sums + kMaxGroup + i * stride;
       float* const merged = merged_ + q * stride;
-      most_[q] = first ? sums[i] : overall[i];
+      bases_[q] = first ? sums[i] : overall[i];
       if (!first) {
         const V keep = V::all(kept[i]), add = V::all(added[i]);
         for (int64_t d = 0; d < stride; d += kLanes)
@@ -96,34 +92,8 @@ class Queries {
   const int64_t stride_;
   bool finite_ = true;
   Place places_[kMaxPieceQueries];
-  float most_[kMaxPieceQueries + kLanes];
+  float bases_[kMaxPieceQueries + kLanes];
   alignas(64) float merged_[kMaxPieceQueries * (kMaxHeadDim + kLanes)];
 };
-
-/// Scales a query's scores, makes those in whole_groups(range) but outside `range` minus infinity, and
-/// returns the highest.
-template <class V, class T>
-BATON_INLINE float mask_scores(const Segment<T>& segment, Range range, float* scores) {
-  const Range whole = whole_groups(range);
-  const V never = V::all(kMinusInfinity);
-  V most[2] = {never, never};
-  for (int first = whole.begin; first < whole.end; first += kPairGroup) {
-    const bool edge = first < range.begin || first + kPairGroup > range.end;
-    BATON_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      const int i = first + half * kLanes;
-      V score = V::load(scores + i);
-      if constexpr (KvHead<T>::kScaled) score = score * V::load(segment.key_scales + i);
-      if (edge) {
-        const V lanes = lane_numbers<V>();
-        score = V::if_less(lanes, V::all(range.end - i),
-                           V::if_less(lanes, V::all(range.begin - i), never, score), never);
-      }
-      if (edge || KvHead<T>::kScaled) score.store(scores + i);
-      most[half] = V::max(score, most[half]);
-    }
-  }
-  return first_lane(highest_lane(V::max(most[0], most[1])));
-}
 
 }  // namespace baton::cpu

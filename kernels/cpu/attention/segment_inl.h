@@ -31,54 +31,6 @@ BATON_INLINE void for_blocks(const Attention& op, const AttentionPiece& piece, i
   }
 }
 
-/// Asks for the next segment's memory a little at a time, so that it arrives during this one's arithmetic.
-/// The processor would not: each head of a block is a page or two, somewhere.
-class Lookahead {
- public:
-  template <class T>
-  void aim(const Attention& op, const AttentionPiece& piece, int base) {
-    at_ = {};
-    next_ = last_ = runs_;
-    if (piece.positions.empty()) return;
-    const int unit = keys_in_panels(op.cache) ? kLanes : 1;
-    for_blocks<T>(op, piece, base, [&](const KvHead<T>& head, Range offsets, int) {
-      add(head.keys(offsets.begin & -unit), head.keys((offsets.end + unit - 1) & -unit));
-      add(head.value(offsets.begin), head.value(offsets.end));
-      if constexpr (KvHead<T>::kScaled) {
-        add(head.key_scales() + offsets.begin, head.key_scales() + offsets.end);
-        add(head.value_scales() + offsets.begin, head.value_scales() + offsets.end);
-      }
-    });
-  }
-
-  /// Asks for so many more pairs of cache lines.
-  BATON_INLINE void fetch(int pairs) {
-    Run at = at_;
-    for (; pairs > 0; --pairs, at.begin += 128) {
-      if (at.begin >= at.end) [[unlikely]] {
-        if (next_ == last_) break;
-        at = *next_++;
-      }
-      __builtin_prefetch(at.begin, 0, 2);
-      __builtin_prefetch(at.begin + 64, 0, 2);
-    }
-    at_ = at;
-  }
-
- private:
-  struct Run {
-    const std::byte *begin, *end;
-  };
-
-  BATON_INLINE void add(const void* begin, const void* end) {
-    if (last_ == runs_ || last_[-1].end != begin) last_++->begin = static_cast<const std::byte*>(begin);
-    last_[-1].end = static_cast<const std::byte*>(end);
-  }
-
-  Run at_, *next_, *last_;
-  Run runs_[4 * kSegment];
-};
-
 /// What a piece reads in one segment, filled out to whole pair groups of positions. In the filling, values
 /// and scales are zero, and keys may be anything.
 template <class T>
@@ -97,8 +49,8 @@ class Segment {
       const T* value = head.value(offsets.begin);
       for (int i = 0; i < offsets.size(); ++i) values[first + i] = value + i * width;
       if constexpr (KvHead<T>::kScaled) {
-        std::copy_n(head.key_scales() + offsets.begin, offsets.size(), key_scales + first);
-        std::copy_n(head.value_scales() + offsets.begin, offsets.size(), value_scales + first);
+        copy_scales(head.key_scales() + offsets.begin, offsets.size(), key_scales + first);
+        copy_scales(head.value_scales() + offsets.begin, offsets.size(), value_scales + first);
       }
     });
     const Range whole = whole_groups(range);
@@ -120,6 +72,14 @@ class Segment {
       T* const panel = gathered_ + i / kLanes * panel_size(dim);
       put_in_panel(head.keys(i - shift), dim, i % kLanes, panel);
       panels[i / kLanes] = panel;
+    }
+  }
+
+  BATON_INLINE static void copy_scales(const float* from, int count, float* to) {
+    if (count == kLanes) {
+      std::memcpy(to, from, kLanes * sizeof(float));  // no call, for the usual block
+    } else {
+      std::copy_n(from, count, to);
     }
   }
 

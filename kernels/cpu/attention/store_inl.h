@@ -1,8 +1,8 @@
 // Rotation and the cache write.
 #pragma once
 
-#include "kernels/cpu/attention/kernels.h"
 #include "kernels/cpu/attention/lanes_inl.h"
+#include "kernels/cpu/attention/lookahead_inl.h"
 #include "kernels/cpu/rows/norm_inl.h"
 
 namespace baton::cpu {
@@ -71,50 +71,100 @@ BATON_INLINE float encode(const float* head, int dim, T* __restrict to) {
 }
 
 template <class V, class T>
-void store_heads(const KvLayer& cache, int slot, const float* keys) {
-  const int block = slot / cache.block_size, offset = slot % cache.block_size, dim = cache.head_dim;
-  for (int64_t h = 0; h < cache.heads; ++h) {
-    const KvHead<T> stored(cache, block, h);
-    alignas(64) T key[kMaxHeadDim], value[kMaxHeadDim];
-    const float key_scale = encode<V>(keys + h * dim, dim, key);
-    const float value_scale = encode<V>(keys + (cache.heads + h) * dim, dim, value);
-    if constexpr (KvHead<T>::kScaled) {
-      stored.key_scales()[offset] = key_scale;
-      stored.value_scales()[offset] = value_scale;
-    }
-    if (keys_in_panels(cache)) {
-      put_in_panel(key, dim, offset % kLanes, stored.keys(offset & -kLanes));
-    } else {
-      std::copy_n(key, dim, stored.keys(offset));
-    }
-    std::fill(value + dim, value + value_size(cache), T{});
-    for (int first = 0; first < dim; first += kPairGroup) {
-      T* group = stored.value(offset) + first;
-      for (int i = 0; i < kLanes; ++i) {
-        group[pair_index<T>(i, 0)] = value[first + i];
-        group[pair_index<T>(i, 1)] = value[first + kLanes + i];
-      }
+void store_head(const KvLayer& cache, const KvHead<T>& stored, int offset, const float* new_key,
+                const float* new_value) {
+  const int dim = cache.head_dim;
+  alignas(64) T key[kMaxHeadDim], value[kMaxHeadDim];
+  const float key_scale = encode<V>(new_key, dim, key), value_scale = encode<V>(new_value, dim, value);
+  if constexpr (KvHead<T>::kScaled) {
+    stored.key_scales()[offset] = key_scale;
+    stored.value_scales()[offset] = value_scale;
+  }
+  if (keys_in_panels(cache)) {
+    put_in_panel(key, dim, offset % kLanes, stored.keys(offset & -kLanes));
+  } else {
+    std::copy_n(key, dim, stored.keys(offset));
+  }
+  if (dim != value_size(cache)) std::fill(value + dim, value + value_size(cache), T{});
+  for (int first = 0; first < dim; first += kPairGroup) {
+    T* group = stored.value(offset) + first;
+    for (int i = 0; i < kLanes; ++i) {
+      group[pair_index<T>(i, 0)] = value[first + i];
+      group[pair_index<T>(i, 1)] = value[first + kLanes + i];
     }
   }
 }
 
-template <class V>
-void rope_and_store(const RopeAndStore& op, int row) {
-  const KvLayer& cache = op.cache;
-  const int64_t dim = cache.head_dim, query_heads = op.qkv.cols / dim - int64_t{2} * cache.heads;
-  auto* heads = op.qkv.row<float>(row);
-  const float* rotation = op.rotations.row<float>(row);
-  for (int h = 0; h < query_heads + cache.heads; ++h) {
-    const Tensor& norm = h < query_heads ? op.query_norm : op.key_norm;
-    if (norm) rms_norm<V>(heads + h * dim, norm.row<float>(0), dim, op.epsilon, heads + h * dim);
-    rotate<V>(heads + h * dim, rotation, dim / 2);
-    if (cache.dtype == DType::kInt8)
-      spread<V>(heads + h * dim, dim, h < query_heads ? 1.0F / hadamard_size(dim) : 1);
+/// RopeAndStore for one cache head and its share of the query heads.
+template <class V, class T>
+class HeadStore {
+ public:
+  HeadStore(const RopeAndStore& op, int head)
+      : op_(op),
+        cache_(op.cache),
+        slots_(op.slots.row<int32_t>(0)),
+        head_(head),
+        dim_(cache_.head_dim),
+        keys_(op.qkv.cols - (2 * cache_.heads - head) * dim_),
+        values_(keys_ + cache_.heads * dim_),
+        queries_(even_share(op.qkv.cols / dim_ - 2 * cache_.heads, cache_.heads, head) * dim_) {}
+
+  // Inlined, or g++ finds that it has no effect and drops the call.
+  BATON_INLINE void fetch(int row) const {
+    const float* qkv = op_.qkv.row<float>(row);
+    fetch_to_write(qkv + queries_.begin, queries_.size());
+    fetch_to_write(qkv + keys_, dim_);
+    fetch_to_write(qkv + values_, dim_);
+    const int slot = slots_[row], offset = slot % cache_.block_size;
+    if (slot < 0) return;
+    fetch_to_write(stored(slot).value(offset), dim_);
+    if (keys_in_panels(cache_) && (row == 0 || slots_[row - 1] != slot - 1 || offset % kLanes == 0))
+      fetch_to_write(stored(slot).keys(offset & -kLanes), panel_size(dim_));
   }
-  const int slot = op.slots.row<int32_t>(0)[row];
-  if (slot < 0) return;
-  visit_cache_type(cache.dtype,
-                   [&]<class T>(T) { store_heads<V, T>(cache, slot, heads + query_heads * dim); });
+
+  void run(int row) const {
+    auto* qkv = op_.qkv.row<float>(row);
+    const float* rotation = op_.rotations.row<float>(row);
+    for (int first = queries_.begin; first < queries_.end; first += dim_)
+      turn(qkv + first, op_.query_norm, rotation, 1.0F / hadamard_size(dim_));
+    turn(qkv + keys_, op_.key_norm, rotation, 1);
+    const int slot = slots_[row];
+    if (slot >= 0) store_head<V>(cache_, stored(slot), slot % cache_.block_size, qkv + keys_, qkv + values_);
+  }
+
+ private:
+  KvHead<T> stored(int slot) const { return {cache_, slot / cache_.block_size, head_}; }
+
+  BATON_INLINE void turn(float* head, const Tensor& norm, const float* rotation, float factor) const {
+    if (norm) rms_norm<V>(head, norm.row<float>(0), dim_, op_.epsilon, head);
+    rotate<V>(head, rotation, dim_ / 2);
+    if constexpr (KvHead<T>::kScaled) spread<V>(head, dim_, factor);
+  }
+
+  const RopeAndStore& op_;
+  const KvLayer& cache_;
+  const int32_t* slots_;
+  const int head_, dim_;
+  const int keys_, values_;  // these three are columns of qkv
+  const Range queries_;
+};
+
+template <class V>
+void rope_and_store(const RopeAndStore& op, Range rows, Range heads) {
+  visit_cache_type(op.cache.dtype, [&]<class T>(T) {
+    constexpr int kAhead = 2;  // rows
+    for (int head = heads.begin; head < heads.end; ++head) {
+      for (int row = rows.begin; row < std::min(rows.end, rows.begin + kAhead); ++row)
+        HeadStore<V, T>(op, head).fetch(row);
+    }
+    for (int head = heads.begin; head < heads.end; ++head) {
+      const HeadStore<V, T> store(op, head);
+      for (int row = rows.begin; row < rows.end; ++row) {
+        if (row + kAhead < rows.end) store.fetch(row + kAhead);
+        store.run(row);
+      }
+    }
+  });
 }
 
 }  // namespace baton::cpu

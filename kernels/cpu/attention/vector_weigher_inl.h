@@ -29,7 +29,7 @@ class VectorWeigher {
     float* const rows = sums + kMaxGroup;
     std::fill_n(rows, count * stride_, 0.0F);
     for (int q = 0; q < count; ++q) {
-      if (!ranges[q].empty()) sums[q] = mask_scores<V>(segment_, ranges[q], scores_[q]);
+      if (!ranges[q].empty()) sums[q] = mask(scores_[q], ranges[q]);
     }
     for (int q = 0; q < count; ++q) {
       if (!ranges[q].empty())
@@ -42,8 +42,8 @@ class VectorWeigher {
  private:
   // The queries whose sums for one pair group of a value fit in registers.
   static constexpr int kValueRows = V::kRegisters >= 32 ? kGroup : 3;
-  // The cache lines that two pair groups take, in pairs; an int8 cache is thus asked for early.
-  static constexpr int kFetched = sizeof(T) == 4 ? 2 : 1;
+  // The pair groups that one turn of the lookahead asks for.
+  static constexpr int kTurn = Lookahead::kLines * 64 / (kPairGroup * sizeof(T));
 
   // sums[r][i] += x[r * stride] * one half of the pair group at groups[i] + offset.
   template <int kHalf, int kRows, int kCount>
@@ -75,7 +75,7 @@ class VectorWeigher {
       BATON_UNROLL
       for (int i = 0; i < kRows * kPanels; ++i) sums[i / kPanels][i % kPanels] = V::all(0);
       for (int64_t d = 0; d < dim; d += 2) {
-        if (kPanels == 2 || d % 4 == 0) ahead_.fetch(kFetched);
+        if (d % (2 * kTurn / kPanels) == 0) ahead_.fetch(1);
         add_terms<0>(queries + d, stride, panels, d * kLanes, sums);
         add_terms<1>(queries + d + 1, stride, panels, d * kLanes, sums);
       }
@@ -83,6 +83,21 @@ class VectorWeigher {
       for (int i = 0; i < kRows * kPanels; ++i)
         sums[i / kPanels][i % kPanels].store(scores_[i / kPanels] + first + i % kPanels * kLanes);
     }
+  }
+
+  // Scales the scores, makes those that share a vector with `range` minus infinity, and returns the highest.
+  float mask(float* scores, Range range) const {
+    const V never = V::all(kMinusInfinity), lanes = lane_numbers<V>();
+    V most = never;
+    for (int i = range.begin & -kLanes; i < range.end; i += kLanes) {
+      V score = V::load(scores + i);
+      if constexpr (KvHead<T>::kScaled) score = score * V::load(segment_.key_scales + i);
+      if (i < range.begin) score = V::if_less(lanes, V::all(range.begin - i), never, score);
+      if (i + kLanes > range.end) score = V::if_less(lanes, V::all(range.end - i), score, never);
+      score.store(scores + i);
+      most = V::max(score, most);
+    }
+    return first_lane(highest_lane(most));
   }
 
   // Returns the weights' sum, in which a position always falls in the same lane.
@@ -127,7 +142,7 @@ class VectorWeigher {
         high[r][0] = V::load(sums + r * stride + kLanes);
       }
       for (int64_t i = range.begin; i < range.end; ++i) {
-        if (i % 2 == 0) ahead_.fetch(kFetched);
+        if (i % kTurn == 0) ahead_.fetch(1);
         const float* weights = scores_[first] + i;
         add_terms<0>(weights, kSegment, segment_.values + i, d, low);
         // Hides that these are the same weights. The compiler would keep them all, and spill sums.
