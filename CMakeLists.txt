@@ -10,6 +10,7 @@ project(baton VERSION 0.1.0 LANGUAGES CXX)
 option(BATON_TESTS "Build the tests and benchmarks" OFF)
 option(BATON_WERROR "Treat warnings as errors" OFF)
 set(BATON_CUDA ON CACHE STRING "The CUDA plugin: ON builds it if the toolkit is found; or OFF, or REQUIRED")
+set(BATON_MPI ON CACHE STRING "The MPI plugin: ON builds it if MPI is found; or OFF, or REQUIRED")
 set(BATON_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined")
 
 include(cmake/toolchain.cmake)

@@ -16,6 +16,7 @@ constexpr size_t kOneShotBytes = size_t{512} << 10;
 struct GpuCollectivesOptions {
   size_t tensor_bytes = 0;  // of the largest tensor that will be staged, its rows padded
   bool one_shot = true;     // false: small exchanges go through NCCL too
+  int host = 0;             // equal for the ranks that share one
 };
 
 /// All ranks call it together, each with a device from open_gpu, whose timeout is the deadline of every

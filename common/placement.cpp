@@ -30,18 +30,6 @@ class Mask {
   std::vector<unsigned long> words_;
 };
 
-/// "0-3,8", as taskset writes it.
-std::string list_of(const std::set<int>& numbers) {
-  std::vector<std::string> runs;
-  for (const int first : numbers) {
-    if (numbers.contains(first - 1)) continue;
-    int last = first;
-    while (numbers.contains(last + 1)) ++last;
-    runs.push_back(last == first ? std::to_string(first) : fmt::format("{}-{}", first, last));
-  }
-  return fmt::format("{}", fmt::join(runs, ","));
-}
-
 /// Containers often forbid these calls. A page then comes from the node of the thread that touches it first,
 /// which for a rank on one node is the same.
 void take_memory_from(std::span<const int> nodes) {
@@ -63,6 +51,17 @@ void start_new_threads_on(std::span<const int> cpus) {
 }
 
 }  // namespace
+
+std::string list_of_cpus(const std::set<int>& numbers) {
+  std::vector<std::string> runs;
+  for (const int first : numbers) {
+    if (numbers.contains(first - 1)) continue;
+    int last = first;
+    while (numbers.contains(last + 1)) ++last;
+    runs.push_back(last == first ? std::to_string(first) : fmt::format("{}-{}", first, last));
+  }
+  return fmt::format("{}", fmt::join(runs, ","));
+}
 
 std::vector<std::vector<int>> place_ranks(std::span<const Core> cores, std::span<const int> threads) {
   std::vector<std::vector<int>> placed(threads.size());
@@ -118,7 +117,7 @@ std::string Seating::describe() const {
   for (const std::vector<int>& seat : compute) cpus.insert(seat.begin(), seat.end());
   const bool shared = compute.size() > 1 && compute[0] == compute[1];
   std::string text =
-      fmt::format("compute threads {} CPUs {}", shared ? "share" : "are pinned to", list_of(cpus));
+      fmt::format("compute threads {} CPUs {}", shared ? "share" : "are pinned to", list_of_cpus(cpus));
   if (nodes.size() == 1) text += fmt::format(", with memory on node {}", nodes.front());
   if (nodes.size() > 1) {
     text += fmt::format(", with memory spread over nodes {}; a rank for each node would read only its own",

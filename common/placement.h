@@ -1,6 +1,7 @@
 // Which cores and which memory each rank of a host keeps to.
 #pragma once
 
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -8,6 +9,9 @@
 #include "common/host.h"
 
 namespace baton {
+
+/// "0-3,8", as taskset writes it.
+std::string list_of_cpus(const std::set<int>& numbers);
 
 /// For each rank of this host, over all replicas, the cores to keep to, each named by its first CPU.
 /// `threads` has each rank's compute threads, and `cores` is Host::cores().

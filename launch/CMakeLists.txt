@@ -1,6 +1,7 @@
 find_package(CLI11 REQUIRED)
 
 add_subdirectory(bench)
+add_subdirectory(mpi)
 add_subdirectory(router)
 
 baton_library(baton_command_line
@@ -10,6 +11,9 @@ baton_library(baton_command_line
 
 add_executable(baton main.cpp replica_set.cpp serve.cpp shutdown.cpp)
 target_link_libraries(baton PRIVATE baton_bench baton_command_line baton_checkpoint baton_engine baton_executor baton_http
-                                    baton_recovery baton_router baton_served_model baton_worker baton_worker_process)
+                                    baton_job baton_recovery baton_router baton_served_model baton_worker baton_worker_process)
 # The exports make the plugin share our log.
 set_target_properties(baton PROPERTIES ENABLE_EXPORTS ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+if(TARGET baton_mpi)
+  add_dependencies(baton baton_mpi)
+endif()

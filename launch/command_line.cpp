@@ -68,6 +68,21 @@ void settle_model(const std::string& positional, ModelConfig& model) {
   model.model = positional;
 }
 
+void divide_job(int size, bool ranks_given, ServeCommand& command) {
+  int& ranks = command.config.parallel.tensor_parallel_size;
+  if (ranks_given && int64_t{ranks} * command.replicas != size) {
+    reject(
+        "the launcher started {} rank(s), but --tensor-parallel-size {} at --data-parallel-size {} takes {}; "
+        "leave "
+        "--tensor-parallel-size out, or make the numbers agree",
+        size, ranks, command.replicas, int64_t{ranks} * command.replicas);
+  }
+  if (command.replicas < 1 || size % command.replicas != 0)
+    reject("--data-parallel-size is {}; expected a divisor of the {} rank(s) that the launcher started",
+           command.replicas, size);
+  ranks = size / command.replicas;
+}
+
 void check(const ServeCommand& command) {
   for (const Config& replica : plan_replicas(command.config, command.replicas, 1)) replica.check();
   if (command.http.port < 0 || command.http.port > 65535)
@@ -128,7 +143,7 @@ void FlagGroup::on_flag(const std::string& names, const std::string& help, const
   command_.add_flag_callback(names, act, help)->group(heading_);
 }
 
-Command parse_command_line(const std::vector<std::string>& arguments) {
+Command parse_command_line(const std::vector<std::string>& arguments, std::optional<int> job_size) {
   CLI::App app("baton serves language models: same request, same bits.", "baton");
   app.allow_extras()->require_subcommand(0, 1)->set_help_flag("-h,--help", "Show this help");
   app.set_version_flag("--version", "baton " BATON_VERSION)->description("Show the version");
@@ -160,7 +175,11 @@ Command parse_command_line(const std::vector<std::string>& arguments) {
 
   WorkerCommand worker;
   CLI::App& work = *app.add_subcommand("worker", "One rank of a server, which starts it")->group("");
-  FlagGroup(work, "Options").value("--rank", "N", worker.rank, "Which rank");
+  FlagGroup worker_flags(work, "Options");
+  worker_flags.value("--rank", "N", worker.rank, "Which rank");
+  worker_flags.toggle("--launched", worker.launched, "It is a rank of mpirun or srun");
+  worker_flags.value("--engine-pid", "PID", worker.engine_pid, "Then, on rank 0, the engine's process");
+  worker_flags.value("--engine-line", "FD", worker.engine_line, "And the socket to it");
   work.get_option("--rank")->required();
 
   std::vector<std::string> reversed = normalise(arguments);
@@ -189,6 +208,7 @@ Command parse_command_line(const std::vector<std::string>& arguments) {
   if (!serve.parsed()) reject("no command was given; try 'baton serve MODEL', or see 'baton --help'");
   settle_model(positional_model, server.config.model);
   server.config.splitwise.host = server.http.host;
+  if (job_size) divide_job(*job_size, serve.count("--tensor-parallel-size") > 0, server);
   check(server);
   return server;
 }

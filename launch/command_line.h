@@ -33,6 +33,8 @@ struct BenchCommand {
 
 struct WorkerCommand {
   int rank = 0;
+  bool launched = false;                 // by mpirun or srun
+  int engine_pid = 0, engine_line = -1;  // then rank 0's child, and the descriptor of the socket to it
 };
 
 /// --help and --version.
@@ -43,6 +45,7 @@ struct PrintCommand {
 using Command = std::variant<ServeCommand, RouterCommand, BenchCommand, WorkerCommand, PrintCommand>;
 
 /// `arguments` come after the program's name. Throws InputError naming the flag at fault.
-Command parse_command_line(const std::vector<std::string>& arguments);
+/// `job_size` is the count of ranks, if a launcher has started this process as one.
+Command parse_command_line(const std::vector<std::string>& arguments, std::optional<int> job_size = {});
 
 }  // namespace baton

@@ -7,6 +7,8 @@
 #include "common/errors.h"
 #include "launch/bench/bench.h"
 #include "launch/command_line.h"
+#include "launch/mpi/launcher.h"
+#include "launch/mpi/rank.h"
 #include "launch/serve.h"
 #include "worker/process/worker_main.h"
 
@@ -23,7 +25,10 @@ void fill_standard_descriptors() {
   }
 }
 
-int run(const ServeCommand& command) { return serve(command); }
+int run(const ServeCommand& command) {
+  const std::optional<mpi::Launch> launch = mpi::find_launch();
+  return launch ? serve_job(command, mpi::fork_engine_and_become_rank(*launch)) : serve(command);
+}
 int run(const RouterCommand& command) { return route(command); }
 int run(const BenchCommand& command) {
   ServeCommand server = command.server;
@@ -31,7 +36,13 @@ int run(const BenchCommand& command) {
   bench::run_bench(command.options, command.server.config, [&server] { return serve(server); });
   return 0;
 }
-int run(const WorkerCommand& command) { return run_worker_process(command.rank, make_model_runner); }
+int run(const WorkerCommand& command) {
+  if (!command.launched) return run_worker_process(command.rank, make_model_runner);
+  std::optional<mpi::EngineProcess> engine;
+  if (command.engine_pid > 0)
+    engine = {command.engine_pid, ControlSocket(FileDescriptor(command.engine_line))};
+  mpi::run_rank(command.rank, std::move(engine), make_model_runner);
+}
 int run(const PrintCommand& command) { return std::fputs(command.text.c_str(), stdout) < 0 ? 1 : 0; }
 
 }  // namespace
@@ -40,7 +51,9 @@ int run(const PrintCommand& command) { return std::fputs(command.text.c_str(), s
 int main(int argc, char** argv) {
   baton::fill_standard_descriptors();
   try {
-    const baton::Command command = baton::parse_command_line({argv + 1, argv + argc});
+    const std::optional<baton::mpi::Launch> launch = baton::mpi::find_launch();
+    const baton::Command command = baton::parse_command_line(
+        {argv + 1, argv + argc}, launch ? std::optional(launch->size) : std::nullopt);
     return std::visit([](const auto& chosen) { return baton::run(chosen); }, command);
   } catch (const std::exception& error) {
     fmt::print(stderr, "baton: {}\n", error.what());

@@ -21,35 +21,42 @@ StartWorkers starter_of(ExecutorSetup setup) {
   };
 }
 
-/// The first start that fails cancels the others, and is the one that is thrown.
-Executors start_executors(const std::vector<Config>& configs, const ServedModel& model,
-                          const std::stop_token& stop) {
+/// Workers that are children of this process.
+ReplicaSet::StartReplica own_workers(const std::vector<Config>& configs, const ServedModel& model) {
   const int64_t memory_share = Host().available_memory() / std::ssize(configs);
   std::vector<int> threads;
   if (configs.size() > 1) {
     for (const Config& config : configs) threads.push_back(*config.device.threads);
   }
+  return [&configs, &model, memory_share, threads](int replica, const std::stop_token& stop) {
+    // Not the program's path: an upgrade may have put another build there by now.
+    const ExecutorSetup setup{.config = configs[replica],
+                              .folder = model.folder,
+                              .spec = model.spec,
+                              .sampled_vocabulary = model.sampled_vocabulary(),
+                              .program = "/proc/self/exe",
+                              .memory_share = memory_share,
+                              .replicas = {threads, replica}};
+    return start_replaceable_executor(setup.config, starter_of(setup), stop);
+  };
+}
+
+/// The first start that fails cancels the others, and is the one that is thrown.
+Executors start_executors(int replicas, const ReplicaSet::StartReplica& start_workers,
+                          const std::stop_token& stop) {
   std::stop_source cancel;
   const std::stop_callback pass_on(stop, [&cancel] { cancel.request_stop(); });
-  Executors executors(configs.size());
+  Executors executors(replicas);
   std::exception_ptr failure;
-  const auto start_one = [&](size_t replica) {
+  const auto start_one = [&](int replica) {
     try {
-      // Not the program's path: an upgrade may have put another build there by now.
-      const ExecutorSetup setup{.config = configs[replica],
-                                .folder = model.folder,
-                                .spec = model.spec,
-                                .sampled_vocabulary = model.sampled_vocabulary(),
-                                .program = "/proc/self/exe",
-                                .memory_share = memory_share,
-                                .replicas = {threads, static_cast<int>(replica)}};
-      executors[replica] = start_replaceable_executor(setup.config, starter_of(setup), cancel.get_token());
+      executors[replica] = start_workers(replica, cancel.get_token());
     } catch (const std::exception&) {
       if (cancel.request_stop()) failure = std::current_exception();
     }
   };
   std::vector<std::jthread> others;
-  for (size_t replica = 1; replica < configs.size(); ++replica) others.emplace_back(start_one, replica);
+  for (int replica = 1; replica < replicas; ++replica) others.emplace_back(start_one, replica);
   start_one(0);
   others.clear();
   if (failure) std::rethrow_exception(failure);
@@ -108,7 +115,13 @@ void ReplicaSet::start(const Config& whole, const std::shared_ptr<const ServedMo
   const int cores = Host().usable_cores();
   const std::vector<Config> configs = plan_replicas(whole, static_cast<int>(replicas_.size()), cores);
   warn_of_crowding(configs, cores);
-  Executors executors = start_executors(configs, *model, stop);
+  start(configs, own_workers(configs, *model), model, stop, on_failure);
+}
+
+void ReplicaSet::start(const std::vector<Config>& configs, const StartReplica& start_workers,
+                       const std::shared_ptr<const ServedModel>& model, const std::stop_token& stop,
+                       const std::function<void(const std::string&)>& on_failure) {
+  Executors executors = start_executors(static_cast<int>(configs.size()), start_workers, stop);
   for (int index = 0; Replica & replica : replicas_) {
     const Config& config = configs[index];
     replica.about = describe(config, executors[index]->info());

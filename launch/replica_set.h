@@ -28,6 +28,12 @@ class ReplicaSet {
   void start(const Config& whole, const std::shared_ptr<const ServedModel>& model,
              const std::stop_token& stop, const std::function<void(const std::string&)>& on_failure);
 
+  /// The same where something else has planned the replicas, and starts their workers.
+  using StartReplica = std::function<std::unique_ptr<Executor>(int replica, const std::stop_token&)>;
+  void start(const std::vector<Config>& configs, const StartReplica& start_workers,
+             const std::shared_ptr<const ServedModel>& model, const std::stop_token& stop,
+             const std::function<void(const std::string&)>& on_failure);
+
   const std::string& url() const { return url_; }
   /// One for each replica, all with the address of the shared port.
   std::vector<router::Registration> registrations() const;

@@ -7,6 +7,7 @@
 #include "common/futex.h"
 #include "common/log.h"
 #include "engine/executor/device_choice.h"
+#include "launch/mpi/job.h"
 #include "launch/replica_set.h"
 #include "launch/router/registrar.h"
 #include "launch/shutdown.h"
@@ -51,9 +52,9 @@ GpuSurvey enough_for_replicas(GpuSurvey gpus, const ServeCommand& command) {
                           command.replicas, ranks, needed, gpus.visible.size())};
 }
 
-std::shared_ptr<const ServedModel> fetch_served_model(const Config& config, const std::stop_token& stop) {
+std::shared_ptr<const ServedModel> read_model(const Config& config, const std::filesystem::path& folder,
+                                              const std::stop_token& stop) {
   const auto cancelled = [&stop] { return stop.stop_requested(); };
-  const std::filesystem::path folder = make_model_loader(config)->download_model(cancelled);
   std::filesystem::path tokenizer_folder = folder;
   if (const std::string& name = config.model.tokenizer; !name.empty() && name != config.model.model) {
     tokenizer_folder = fetch_model(
@@ -66,22 +67,43 @@ void log_ready(const std::string& url, Clock::time_point began) {
   log::info("ready on {} in {:.2f} s", url, std::chrono::duration<double>(Clock::now() - began).count());
 }
 
-/// Returns when the end has been requested, and the workers are gone.
-void run_server(const ServeCommand& command, Shutdown& shutdown) {
-  const auto began = Clock::now();
-  ReplicaSet replicas(command.http, command.replicas);
+Config settle(Config config, const ServedModel& model) {
+  if (config.splitwise.enabled()) config.splitwise.host = resolve_address(config.splitwise.host);
+  config.model.max_model_len = model.max_model_len;
+  return config;
+}
+
+void start_with_own_workers(ReplicaSet& replicas, const ServeCommand& command, Shutdown& shutdown) {
   // The device is chosen for the ranks of all replicas together.
   Config all_ranks = command.config;
   all_ranks.parallel.tensor_parallel_size *= command.replicas;
   const GpuSurvey gpus = enough_for_replicas(survey_in_time(command.config, shutdown), command);
   check_requested_gpus(all_ranks, gpus);
-  const std::shared_ptr<const ServedModel> model = fetch_served_model(command.config, shutdown.token());
-  Config config = command.config;
-  if (config.splitwise.enabled()) config.splitwise.host = resolve_address(config.splitwise.host);
-  config.model.max_model_len = model->max_model_len;
+  const std::stop_token stop = shutdown.token();
+  const std::filesystem::path folder =
+      make_model_loader(command.config)->download_model([&stop] { return stop.stop_requested(); });
+  const std::shared_ptr<const ServedModel> model = read_model(command.config, folder, stop);
+  Config config = settle(command.config, *model);
   config.device.device = choose_device(all_ranks, gpus, model->spec);
-  replicas.start(config, model, shutdown.token(),
-                 [&shutdown](const std::string& reason) { fail(shutdown, reason); });
+  replicas.start(config, model, stop, [&shutdown](const std::string& reason) { fail(shutdown, reason); });
+}
+
+void start_with_ranks(mpi::Job& job, ReplicaSet& replicas, const Config& config, Shutdown& shutdown) {
+  const std::shared_ptr<const ServedModel> model =
+      read_model(config, job.find_model(config), shutdown.token());
+  replicas.start(
+      job.connect(settle(config, *model), *model),
+      [&](int replica, const std::stop_token& stop) { return job.start_replica(replica, *model, stop); },
+      model, shutdown.token(), [&shutdown](const std::string& reason) { fail(shutdown, reason); });
+}
+
+/// Returns when the end has been requested, and the workers are gone or have been let go.
+void run_server(const ServeCommand& command, mpi::Job* job, Shutdown& shutdown) {
+  const auto began = Clock::now();
+  const Config& config = command.config;
+  ReplicaSet replicas(command.http, command.replicas);
+  job ? start_with_ranks(*job, replicas, config, shutdown)
+      : start_with_own_workers(replicas, command, shutdown);
   log_ready(replicas.url(), began);
   std::optional<router::Registrar> registrar;  // leaves the router before the replicas stop
   if (command.router)
@@ -98,12 +120,11 @@ void run_router(const RouterCommand& command, Shutdown& shutdown) {
   shutdown.wait();
 }
 
-template <class Command>
-int run_to_end(void (*run)(const Command&, Shutdown&), const Command& command) {
+int run_to_end(const std::function<void(Shutdown&)>& run) {
   prepare_process();
   Shutdown shutdown;
   try {
-    run(command, shutdown);
+    run(shutdown);
   } catch (const std::exception& error) {
     fail(shutdown, error.what());
   }
@@ -114,12 +135,20 @@ int run_to_end(void (*run)(const Command&, Shutdown&), const Command& command) {
 
 int serve(const ServeCommand& command) {
   log::set_up("engine", log::parse_level(command.config.log_level));
-  return run_to_end(run_server, command);
+  return run_to_end([&](Shutdown& shutdown) { run_server(command, nullptr, shutdown); });
+}
+
+int serve_job(const ServeCommand& command, ControlSocket rank_zero) {
+  log::set_up("engine", log::parse_level(command.config.log_level));
+  return run_to_end([&](Shutdown& shutdown) {
+    mpi::Job job(std::move(rank_zero), command.replicas, shutdown.token());
+    run_server(command, &job, shutdown);
+  });
 }
 
 int route(const RouterCommand& command) {
   log::set_up("router", log::parse_level(command.log_level));
-  return run_to_end(run_router, command);
+  return run_to_end([&](Shutdown& shutdown) { run_router(command, shutdown); });
 }
 
 }  // namespace baton

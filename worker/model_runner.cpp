@@ -44,7 +44,8 @@ class ModelRunner final : public ModelRunnerBase {
       own_ranks_ = make_gpu_collectives(
           *device_, hosts_,
           {.tensor_bytes = largest_exchange_bytes(read_model_spec(setup_.folder), config),
-           .one_shot = !config.parallel.disable_custom_all_reduce});
+           .one_shot = !config.parallel.disable_custom_all_reduce,
+           .host = setup_.host});
       budget_ = device_budget(config, hosts_.rank(), *device_->own_memory());
     } else if (hosts_.size() == 1) {
       own_ranks_ = make_lone_rank(*device_, largest_exchange_bytes(read_model_spec(setup_.folder), config));

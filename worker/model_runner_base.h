@@ -25,6 +25,7 @@ struct RunnerSetup {
   int threads = 1;               // this rank's compute threads
   int64_t memory_budget = 0;     // what this rank's weights, activations and KV may take on a CPU
   std::vector<int> cores;        // one for each compute thread to keep to; empty: they are not pinned
+  int host = 0;                  // equal for the ranks that share one
 };
 
 /// What a rank knows once it is loaded.

@@ -11,11 +11,14 @@ namespace baton::cuda {
 namespace {
 
 // NOLINTBEGIN(concurrency-mt-unsafe): NCCL takes these settings in no other way
-void set_environment(int rank, std::span<const BusId> gpus) {
+void set_environment(int rank, std::span<const BusId> gpus, std::span<const int> hosts) {
   ::unsetenv("NCCL_COMM_BLOCKING");  // it would override the configuration, and so undo the deadlines
-  // The ranks are on one host, so NCCL has no need to listen on the network.
-  const bool shared = std::set(gpus.begin(), gpus.end()).size() < gpus.size();
-  ::setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/shared);
+  std::set<std::pair<int, BusId>> distinct;
+  for (size_t other = 0; other < gpus.size(); ++other) distinct.emplace(hosts[other], gpus[other]);
+  const bool shared = distinct.size() < gpus.size();
+  // On one host NCCL has no need to listen on the network.
+  if (distinct.begin()->first == distinct.rbegin()->first)
+    ::setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/shared);
   if (!shared) return;
   // NCCL refuses two ranks on one GPU, unless it believes them to be on different hosts.
   ::setenv("NCCL_HOSTID", fmt::format("baton-rank-{}", rank).c_str(), 1);
@@ -40,10 +43,11 @@ ncclDataType_t nccl_type(DType dtype) {
 
 }  // namespace
 
-Communicator::Communicator(const Stream& stream, Bootstrap& ranks, std::span<const BusId> gpus)
+Communicator::Communicator(const Stream& stream, Bootstrap& ranks, std::span<const BusId> gpus,
+                           std::span<const int> hosts)
     : stream_(stream), rank_(ranks.rank()) {
   constexpr std::string_view kDoing = "connecting the ranks";
-  set_environment(rank_, gpus);
+  set_environment(rank_, gpus, hosts);
   ncclUniqueId id{};
   if (rank_ == 0) throw_if_failed(ncclGetUniqueId(&id), kDoing);
   id = ranks.gather(id).front();

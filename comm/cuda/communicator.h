@@ -14,8 +14,9 @@ namespace baton::cuda {
 /// owner then calls abort, and nothing else.
 class Communicator {
  public:
-  /// All ranks call it together. `gpus` is by rank.
-  Communicator(const Stream& stream, Bootstrap& ranks, std::span<const BusId> gpus);
+  /// All ranks call it together. `gpus` and `hosts` are by rank.
+  Communicator(const Stream& stream, Bootstrap& ranks, std::span<const BusId> gpus,
+               std::span<const int> hosts);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   ~Communicator();

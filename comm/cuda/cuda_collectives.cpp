@@ -18,14 +18,15 @@ size_t padded_bytes(const Tensor& tensor) { return tensor.rows * tensor.stride *
 
 class CudaCollectives final : public Collectives, private Peers {
  public:
-  CudaCollectives(Device& device, Bootstrap& ranks, std::span<const BusId> gpus, size_t tensor_bytes)
+  CudaCollectives(Device& device, Bootstrap& ranks, std::span<const BusId> gpus, std::span<const int> hosts,
+                  size_t tensor_bytes)
       : device_(device),
         stream_(stream_of(device)),
         rank_(ranks.rank()),
         size_(ranks.size()),
         slots_(device, tensor_bytes),
         scratch_(stream_.scratch().first(std::ranges::min(ranks.gather(stream_.scratch().size())))),
-        nccl_(stream_, ranks, gpus) {
+        nccl_(stream_, ranks, gpus, hosts) {
     stream_.watch(this);
   }
 
@@ -201,12 +202,16 @@ baton::Collectives* baton_cuda_make_collectives(baton::Device& gpu, baton::Colle
   }
   cuda::Bootstrap ranks(host);
   const std::vector<cuda::BusId> gpus = ranks.gather(cuda::bus_id(cuda::stream_of(gpu).options().ordinal));
-  auto collectives = std::make_unique<cuda::CudaCollectives>(gpu, ranks, gpus, options.tensor_bytes);
-  const std::string objection = options.one_shot ? collectives->start_one_shot(ranks, gpus) : "";
+  const std::vector<int> hosts = ranks.gather(options.host);
+  const bool one_host = std::ranges::min(hosts) == std::ranges::max(hosts);
+  auto collectives = std::make_unique<cuda::CudaCollectives>(gpu, ranks, gpus, hosts, options.tensor_bytes);
+  const std::string objection = options.one_shot && one_host ? collectives->start_one_shot(ranks, gpus) : "";
   collectives->warm_up(options.tensor_bytes);
   if (host.rank() != 0) return collectives.release();
 
-  if (!options.one_shot) {
+  if (!one_host) {
+    log::info("all exchanges go through NCCL, as the ranks are on several hosts");
+  } else if (!options.one_shot) {
     log::info("all exchanges go through NCCL, as --disable-custom-all-reduce asks");
   } else if (!objection.empty()) {
     log::warning("all exchanges go through NCCL, as the one-shot all-gather was dropped: {}", objection);

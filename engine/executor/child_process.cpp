@@ -48,14 +48,14 @@ pid_t spawn_worker(const std::filesystem::path& program, int rank, int control) 
   return pid;
 }
 
+}  // namespace
+
 std::string describe_ending(int status) {
   if (WIFEXITED(status)) return fmt::format("exited with status {}", WEXITSTATUS(status));
   const char* name = ::sigabbrev_np(WTERMSIG(status));
   return name ? fmt::format("was killed by SIG{}", name)
               : fmt::format("was killed by signal {}", WTERMSIG(status));
 }
-
-}  // namespace
 
 ChildProcess::ChildProcess(const std::filesystem::path& program, int rank)
     : ChildProcess(program, rank, ControlSocket::make_pair()) {}
@@ -71,7 +71,7 @@ bool ChildProcess::stopped() const {
   return !ending_ && ::waitid(P_PID, pid_, &change, WSTOPPED | WNOHANG | WNOWAIT) == 0 && change.si_pid != 0;
 }
 
-void ChildProcess::kill() const {
+void ChildProcess::kill() {
   // Where the host program ignores SIGCHLD, or reaps every child, the id may be another process's by now.
   siginfo_t change{};
   if (!ending_ && ::waitid(P_PID, pid_, &change, WEXITED | WNOHANG | WNOWAIT) == 0) ::kill(pid_, SIGKILL);

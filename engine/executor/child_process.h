@@ -7,11 +7,14 @@
 #include <optional>
 #include <string>
 
-#include "comm/control_socket.h"
+#include "engine/executor/rank_process.h"
 
 namespace baton {
 
-class ChildProcess {
+/// A status from waitpid: "was killed by SIGSEGV", "exited with status 1".
+std::string describe_ending(int status);
+
+class ChildProcess final : public RankProcess {
  public:
   /// Runs `program` as "baton worker --rank N". It inherits standard output and error, its control socket,
   /// and no other descriptor. A worker has the kernel kill it when the *thread* that started it ends, so that
@@ -20,20 +23,15 @@ class ChildProcess {
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
   /// Kills it, and waits until it is gone. A worker holds nothing that needs saving.
-  ~ChildProcess();
+  ~ChildProcess() override;
 
-  pid_t pid() const { return pid_; }
-  const ControlSocket& control() const { return control_; }
-
-  /// Whether a signal such as SIGSTOP has stopped it.
-  bool stopped() const;
-  /// Does not wait.
-  void kill() const;
-  /// Kills it unless it is ending already, waits until it is gone, and says how it went:
-  /// "was killed by SIGSEGV", "exited with status 1".
-  const std::string& reap();
-  /// Once it is reaped: whether a signal ended it that is not one of a crash.
-  bool killed_from_outside() const { return killed_from_outside_; }
+  pid_t pid() const override { return pid_; }
+  const ControlSocket& control() const override { return control_; }
+  bool stopped() const override;
+  void kill() override;
+  /// Waits until it is gone.
+  const std::string& reap() override;
+  bool killed_from_outside() const override { return killed_from_outside_; }
 
  private:
   ChildProcess(const std::filesystem::path& program, int rank, std::pair<ControlSocket, ControlSocket> ends);

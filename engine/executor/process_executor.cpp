@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <random>
 
@@ -11,6 +12,7 @@
 #include "comm/step_codec.h"
 #include "common/errors.h"
 #include "common/log.h"
+#include "engine/executor/child_process.h"
 #include "engine/executor/rank_plan.h"
 #include "engine/executor/stall_watch.h"
 #include "engine/executor/supervisor.h"
@@ -23,31 +25,47 @@ uint64_t new_epoch() {
   return std::uniform_int_distribution<uint64_t>(1)(random);
 }
 
+DistantRank* as_distant(const RankSeat& seat) { return dynamic_cast<DistantRank*>(seat.process.get()); }
+
+std::vector<std::string> names_of(const std::vector<RankSeat>& seats) {
+  std::vector<std::string> names;
+  names.reserve(seats.size());
+  for (const RankSeat& seat : seats) names.push_back(seat.name);
+  return names;
+}
+
 class ProcessExecutor final : public Executor {
  public:
-  ProcessExecutor(const ExecutorSetup& setup, size_t exchange_bytes)
-      : ranks_(setup.config.parallel.tensor_parallel_size),
-        stall_limit_(setup.config.parallel.stall_timeout_seconds),
-        queue_(EngineWorkerQueue::create(ranks_)),
+  ProcessExecutor(const ParallelConfig& parallel, std::vector<RankSeat> seats, const Supervisor::Start& start,
+                  size_t exchange_bytes)
+      : seats_(std::move(seats)),
+        ranks_(static_cast<int>(seats_.size())),
+        readers_(static_cast<int>(std::ranges::count(seats_, nullptr, as_distant))),
+        stall_limit_(parallel.stall_timeout_seconds),
+        queue_(EngineWorkerQueue::create(std::max(readers_, 1))),
         progress_(IPCSignal::create("baton-progress", ranks_)),
         exchange_(SharedMemory::create("baton-exchange", exchange_bytes)),
-        supervisor_(setup.program, ranks_, [this] { announce_fault(); }) {}
+        supervisor_(names_of(seats_), start, [this] { announce_fault(); }) {}
 
   /// The dialogue of worker/process/control.h.
-  void bring_up(const ExecutorSetup& setup, const RankPlan& plan, const std::stop_token& stop) {
-    for (int rank = 0; rank < ranks_; ++rank) send_setup(rank, setup, plan);
+  void bring_up(const std::stop_token& stop) {
+    send_setups();
     std::vector<RunnerProfile> profiles;
     for (const WorkerReport& report : await_reports(stop))
       profiles.push_back(std::get<RunnerProfile>(report));
-    info_ = agree_on(profiles);
+    info_ = agree_on(profiles, supervisor_.names());
     const CacheOrder order{info_.blocks, new_epoch()};
     for (int rank = 0; rank < ranks_; ++rank) supervisor_.send(rank, wire::encode(order));
     std::vector<PoolDescription> pools;
     for (const WorkerReport& report : await_reports(stop)) {
       BATON_CHECK(std::get<WorkerReady>(report).blocks == info_.blocks);
-      pools.push_back(std::get<WorkerReady>(report).pool);
+      const DistantRank* distant = as_distant(seats_[pools.size()]);
+      for (RankEndpoint& endpoint : pools.emplace_back(std::get<WorkerReady>(report).pool).ranks) {
+        if (distant != nullptr) endpoint.host = distant->address();
+      }
     }
     info_.pool = join_pools(pools);
+    log::info("numerics id {}", info_.numerics_id);
   }
 
   const WorkerInfo& info() const override { return info_; }
@@ -56,11 +74,11 @@ class ProcessExecutor final : public Executor {
     if (supervisor_.fault()) return;
     BATON_CHECK(in_flight_.size() < kMaxStepsInFlight);
     in_flight_.push_back(step.id);
-    queue_.send(encode_message(step));
+    broadcast(encode_message(step));
   }
 
   void submit_masks(const StepMasks& masks) override {
-    if (!supervisor_.fault()) queue_.send(encode_message(masks));
+    if (!supervisor_.fault()) broadcast(encode_message(masks));
   }
 
   std::variant<ModelRunnerOutput, WorkerFailure> collect() override {
@@ -78,7 +96,8 @@ class ProcessExecutor final : public Executor {
       BATON_CHECK(!in_flight_.empty());
       if (!step_watch_) next_look_ = Clock::now() + step_watch_.emplace(progress_, stall_limit_).interval();
       // No spinning: on a CPU the engine's core is a worker's too.
-      answer_ = queue_.receive({}, std::min(deadline, next_look_));
+      answer_ = take_distant_answer();
+      if (!answer_) answer_ = queue_.receive({}, std::min(deadline, next_look_));
       if (answer_) break;
       if (Clock::now() < next_look_) return false;
       check_progress(*step_watch_);
@@ -110,22 +129,40 @@ class ProcessExecutor final : public Executor {
     if (on_failure_) on_failure_();
   }
 
-  void send_setup(int rank, const ExecutorSetup& setup, const RankPlan& plan) {
-    Config config = setup.config;
-    // Text is the engine's affair, and these have no bound on their size.
-    config.model.chat_template.clear();
-    config.model.served_model_names.clear();
-    const WorkerSetup order{.config = config.to_json().dump(),
-                            .folder = setup.folder,
-                            .sampled_vocabulary = setup.sampled_vocabulary,
-                            .threads = plan.threads[rank],
-                            .memory_budget = plan.memory_budget,
-                            .cores = plan.cores[rank]};
+  void send_setups() {
     std::array<int, kSharedRegions> regions{};
     regions[kQueueRegion] = queue_.descriptor();
     regions[kProgressRegion] = progress_.descriptor();
     regions[kExchangeRegion] = exchange_.descriptor();
-    supervisor_.send(rank, wire::encode(order), regions);
+    for (int rank = 0, readers = 0; rank < ranks_; ++rank) {
+      if (DistantRank* distant = as_distant(seats_[rank])) {
+        distant_.push_back(distant);
+        distant->listen(progress_[rank],
+                        [this](std::string answer) { put_distant_answer(std::move(answer)); });
+      } else {
+        seats_[rank].order.reader = readers++;
+      }
+      supervisor_.send(rank, wire::encode(seats_[rank].order), regions);
+    }
+  }
+
+  void broadcast(std::string_view message) {
+    for (DistantRank* rank : distant_) rank->relay(message);
+    if (readers_ > 0) queue_.send(message);
+  }
+
+  void put_distant_answer(std::string answer) {
+    const std::lock_guard lock(answers_mutex_);
+    distant_answers_.push_back(std::move(answer));
+    queue_.interrupt();
+  }
+
+  std::optional<std::string> take_distant_answer() {
+    const std::lock_guard lock(answers_mutex_);
+    if (distant_answers_.empty()) return {};
+    std::string answer = std::move(distant_answers_.front());
+    distant_answers_.pop_front();
+    return answer;
   }
 
   std::vector<WorkerReport> await_reports(const std::stop_token& stop) {
@@ -150,14 +187,21 @@ class ProcessExecutor final : public Executor {
       ++rank;
     }
     if (awaited.empty()) return;  // the last report came just now
-    const std::vector<int> culprits = stopped.empty() ? watch.furthest_behind(awaited) : stopped;
-    supervisor_.set_fault({.message = fmt::format("rank {} made no progress for {} s (--stall-timeout){}",
-                                                  fmt::join(culprits, " and rank "), stall_limit_.count(),
-                                                  stopped.empty() ? "" : ": stopped by a signal"),
+    std::vector<std::string> culprits;
+    for (const int rank : stopped.empty() ? watch.furthest_behind(awaited) : stopped)
+      culprits.push_back(seats_[rank].name);
+    const char* cause = stopped.empty()                             ? ""
+                        : as_distant(seats_[stopped[0]]) != nullptr ? ": it has fallen silent"
+                                                                    : ": stopped by a signal";
+    supervisor_.set_fault({.message = fmt::format("{} made no progress for {} s (--stall-timeout){}",
+                                                  fmt::join(culprits, " and "), stall_limit_.count(), cause),
                            .from_outside = !stopped.empty()});
   }
 
+  std::vector<RankSeat> seats_;
   int ranks_;
+  int readers_;  // of the queue: the ranks on this host
+  std::vector<DistantRank*> distant_;
   std::chrono::duration<double> stall_limit_;
   EngineWorkerQueue queue_;
   IPCSignal progress_;
@@ -167,6 +211,8 @@ class ProcessExecutor final : public Executor {
   std::optional<std::string> answer_;     // to the oldest, until it is collected
   std::optional<StallWatch> step_watch_;  // over the wait for that answer
   Deadline next_look_;
+  std::mutex answers_mutex_;
+  std::deque<std::string> distant_answers_;  // when rank 0 is distant; at most one for each step in flight
   std::mutex listener_mutex_;
   std::function<void()> on_failure_;
   Supervisor supervisor_;  // last, so that its thread ends before the queue that it interrupts
@@ -205,10 +251,39 @@ std::unique_ptr<Executor> start_process_executor(const ExecutorSetup& setup, con
     log_plan(plan, resources);
   }
 
-  auto executor = std::make_unique<ProcessExecutor>(setup, exchange_bytes);
-  executor->bring_up(setup, plan, stop);
-  log::info("numerics id {}", executor->info().numerics_id);
+  std::vector<RankSeat> seats;
+  seats.reserve(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    seats.push_back({.name = fmt::format("rank {}", rank),
+                     .order = {.config = config_for_workers(setup.config),
+                               .folder = setup.folder,
+                               .sampled_vocabulary = setup.sampled_vocabulary,
+                               .threads = plan.threads[rank],
+                               .memory_budget = plan.memory_budget,
+                               .cores = plan.cores[rank]}});
+  }
+  const auto spawn = [program = setup.program](int rank) {
+    return std::make_shared<ChildProcess>(program, rank);
+  };
+  auto executor =
+      std::make_unique<ProcessExecutor>(setup.config.parallel, std::move(seats), spawn, exchange_bytes);
+  executor->bring_up(stop);
   return executor;
+}
+
+std::unique_ptr<Executor> start_launched_executor(const ParallelConfig& parallel, std::vector<RankSeat> seats,
+                                                  const std::stop_token& stop) {
+  const auto adopt = [seats](int rank) { return seats[rank].process; };
+  auto executor = std::make_unique<ProcessExecutor>(parallel, std::move(seats), adopt, /*exchange_bytes=*/1);
+  executor->bring_up(stop);
+  return executor;
+}
+
+std::string config_for_workers(Config config) {
+  // Text is the engine's affair, and these have no bound on their size.
+  config.model.chat_template.clear();
+  config.model.served_model_names.clear();
+  return config.to_json().dump();
 }
 
 }  // namespace baton

@@ -1,4 +1,4 @@
-// The executor whose workers are processes of this host.
+// The executor whose workers are processes: its own children, or the ranks of a launcher such as mpirun.
 #pragma once
 
 #include <filesystem>
@@ -10,7 +10,9 @@
 #include "common/host.h"
 #include "engine/executor.h"
 #include "engine/executor/rank_plan.h"
+#include "engine/executor/rank_process.h"
 #include "worker/model_spec.h"
+#include "worker/process/control.h"
 
 namespace baton {
 
@@ -32,5 +34,18 @@ struct ExecutorSetup {
 /// std::runtime_error when `stop` is requested. No worker is left then.
 std::unique_ptr<Executor> start_process_executor(const ExecutorSetup& setup,
                                                  const std::stop_token& stop = {});
+
+struct RankSeat {
+  std::string name;  // for messages
+  WorkerSetup order;
+  std::shared_ptr<RankProcess> process;
+};
+
+/// The same with ranks that are running already, and have an exchange area of their own.
+std::unique_ptr<Executor> start_launched_executor(const ParallelConfig& parallel, std::vector<RankSeat> seats,
+                                                  const std::stop_token& stop);
+
+/// WorkerSetup::config.
+std::string config_for_workers(Config config);
 
 }  // namespace baton

@@ -62,15 +62,16 @@ RankPlan plan_ranks(const Config& config, const Resources& resources) {
   return plan;
 }
 
-WorkerInfo agree_on(std::span<const RunnerProfile> profiles) {
+WorkerInfo agree_on(std::span<const RunnerProfile> profiles, std::span<const std::string> names) {
+  const auto name = [&](size_t rank) { return names.empty() ? fmt::format("rank {}", rank) : names[rank]; };
   const RunnerProfile& first = profiles.front();
   WorkerInfo info{.blocks = first.blocks, .prefill_chunk = first.prefill_chunk};
   info.swap_blocks = first.swap_blocks;
   uint64_t weights = 0;
   for (const RunnerProfile& profile : profiles) {
     if (profile.numerics != first.numerics) {
-      reject("the ranks would not compute the same bits: rank 0 has '{}', and rank {} has '{}'",
-             first.numerics, &profile - &first, profile.numerics);
+      reject("the ranks would not compute the same bits: {} has '{}', and {} has '{}'", name(0),
+             first.numerics, name(&profile - &first), profile.numerics);
     }
     info.blocks = std::min(info.blocks, profile.blocks);
     info.swap_blocks = std::min(info.swap_blocks, profile.swap_blocks);

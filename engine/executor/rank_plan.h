@@ -42,8 +42,8 @@ void check_rank_count(int ranks, const ModelSpec& spec);
 RankPlan plan_ranks(const Config& config, const Resources& resources);
 
 /// The pool that every rank can hold, and the id of the numerics, which depends on no split of the weights.
-/// Throws InputError when the ranks would not compute the same bits.
-WorkerInfo agree_on(std::span<const RunnerProfile> profiles);
+/// Throws InputError when the ranks would not compute the same bits, and calls them by `names` if given.
+WorkerInfo agree_on(std::span<const RunnerProfile> profiles, std::span<const std::string> names = {});
 
 /// The instance's pool, from each rank's description of its own part.
 PoolDescription join_pools(std::span<const PoolDescription> parts);

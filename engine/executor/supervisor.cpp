@@ -12,10 +12,10 @@
 
 namespace baton {
 
-Supervisor::Supervisor(std::filesystem::path program, int ranks, std::function<void()> on_fault)
-    : on_fault_(std::move(on_fault)), quit_(::eventfd(0, EFD_CLOEXEC)) {
+Supervisor::Supervisor(std::vector<std::string> names, const Start& start, std::function<void()> on_fault)
+    : names_(std::move(names)), on_fault_(std::move(on_fault)), quit_(::eventfd(0, EFD_CLOEXEC)) {
   if (!quit_) throw_errno("cannot create an eventfd");
-  thread_ = std::thread([this, program = std::move(program), ranks] { run(program, ranks); });
+  thread_ = std::thread([this, start] { run(start); });
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [this] { return started_ || fault_; });
 }
@@ -25,15 +25,15 @@ Supervisor::~Supervisor() {
   thread_.join();
 }
 
-void Supervisor::run(const std::filesystem::path& program, int ranks) {
+void Supervisor::run(const Start& start) {
   sigset_t all;
   sigfillset(&all);
   ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
   try {
-    std::vector<Rank> started(ranks);
-    for (int rank = 0; rank < ranks; ++rank) {
-      started[rank].process = std::make_unique<ChildProcess>(program, rank);
-      log::debug("rank {} is process {}", rank, started[rank].process->pid());
+    std::vector<Rank> started(names_.size());
+    for (int rank = 0; rank < std::ssize(started); ++rank) {
+      started[rank].process = start(rank);
+      log::debug("{} is process {}", names_[rank], started[rank].process->pid());
     }
     {
       const std::lock_guard lock(mutex_);
@@ -69,20 +69,22 @@ void Supervisor::watch() {
 }
 
 bool Supervisor::hear(int rank) {
-  ChildProcess& process = *ranks_[rank].process;
+  RankProcess& process = *ranks_[rank].process;
   const std::optional<ControlSocket::Message> message = process.control().receive(Clock::now());
   std::unique_lock lock(mutex_);
   if (!message) {
     const std::string ending = process.reap();
     lock.unlock();
-    set_fault({.message = fmt::format("rank {} (process {}) {}", rank, process.pid(), ending),
+    set_fault({.message = fmt::format("{} (process {}) {}", names_[rank], process.pid(), ending),
                .from_outside = process.killed_from_outside()});
     return false;
   }
   auto report = wire::decode<WorkerReport>(message->bytes);
   if (auto* error = std::get_if<WorkerError>(&report)) {
     lock.unlock();
-    if (!error->bad_input) error->message = fmt::format("rank {} failed: {}", rank, error->message);
+    // Bad input is no rank's own, unless another host may have other files or less memory.
+    if (!error->bad_input || dynamic_cast<DistantRank*>(&process) != nullptr)
+      error->message = fmt::format("{} failed: {}", names_[rank], error->message);
     set_fault(std::move(*error));
   } else if (auto* transfer = std::get_if<TransferReport>(&report)) {
     lock.unlock();
@@ -97,7 +99,7 @@ bool Supervisor::hear(int rank) {
 
 void Supervisor::send(int rank, std::string_view order, std::span<const int> descriptors) {
   const std::lock_guard lock(mutex_);
-  if (started_) ranks_.at(rank).process->control().send(order, descriptors);
+  if (started_) ranks_.at(rank).process->order(order, descriptors);
 }
 
 std::optional<std::vector<WorkerReport>> Supervisor::take_reports(Deadline deadline,

@@ -3,7 +3,6 @@
 
 #include <condition_variable>
 #include <deque>
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -11,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "engine/executor/child_process.h"
+#include "engine/executor/rank_process.h"
 #include "worker/process/control.h"
 
 namespace baton {
@@ -21,10 +20,16 @@ namespace baton {
 /// call.
 class Supervisor {
  public:
-  /// Returns when the processes exist, or with `fault` set. `on_fault` is called once, after that is set.
-  Supervisor(std::filesystem::path program, int ranks, std::function<void()> on_fault);
+  using Start = std::function<std::shared_ptr<RankProcess>(int rank)>;
+
+  /// Returns when `start` has given a process for each of `names`, or with `fault` set. `on_fault` is called
+  /// once, after that is set.
+  Supervisor(std::vector<std::string> names, const Start& start, std::function<void()> on_fault);
   /// Kills the workers and waits until they are gone.
   ~Supervisor();
+
+  /// As messages call the ranks: "rank 1", "rank 5 on host-b".
+  const std::vector<std::string>& names() const { return names_; }
 
   /// A rank that is gone is not told: that is a fault of its own.
   void send(int rank, std::string_view order, std::span<const int> descriptors = {});
@@ -39,7 +44,7 @@ class Supervisor {
 
   struct RankState {
     bool reported = false;  // it has a report that was not yet taken
-    bool stopped = false;   // by a signal
+    bool stopped = false;   // see RankProcess
   };
   std::vector<RankState> states() const;
 
@@ -49,15 +54,16 @@ class Supervisor {
 
  private:
   struct Rank {
-    std::unique_ptr<ChildProcess> process;
+    std::shared_ptr<RankProcess> process;
     std::deque<WorkerReport> reports;
   };
 
-  void run(const std::filesystem::path& program, int ranks);
+  void run(const Start& start);
   void watch();
   /// Reads one message. Returns false once the rank is gone.
   bool hear(int rank);
 
+  const std::vector<std::string> names_;
   std::function<void()> on_fault_;
   std::mutex listener_mutex_;
   std::function<void(TransferReport)> listener_;

@@ -1,4 +1,4 @@
-// What the engine and a worker tell each other outside of steps, over the worker's control socket.
+// What the engine and a worker tell each other outside of steps, over the worker's EngineLine.
 //
 //   engine   WorkerSetup                 CacheOrder
 //   worker               RunnerProfile              WorkerReady    ... steps, through the queue ...
@@ -17,7 +17,8 @@
 
 namespace baton {
 
-/// Where a worker finds its end of the socket. It inherits no other descriptor but the standard three.
+/// Where an engine's child finds its end of the socket. It inherits no other descriptor but the standard
+/// three.
 constexpr int kControlDescriptor = 3;
 
 /// The shared memory whose descriptors come with WorkerSetup, in this order.
@@ -31,6 +32,8 @@ struct WorkerSetup {
   int threads = 1;
   int64_t memory_budget = 0;
   std::vector<int> cores;
+  int host = 0;
+  int reader = 0;  // its place among the ranks that read the queue
 };
 
 struct CacheOrder {
@@ -52,7 +55,8 @@ struct WorkerError {
 
 using WorkerReport = std::variant<RunnerProfile, WorkerReady, WorkerError, TransferReport>;
 
-BATON_WIRE_FIELDS(WorkerSetup, config, folder, sampled_vocabulary, threads, memory_budget, cores)
+BATON_WIRE_FIELDS(WorkerSetup, config, folder, sampled_vocabulary, threads, memory_budget, cores, host,
+                  reader)
 BATON_WIRE_FIELDS(CacheOrder, blocks, epoch)
 BATON_WIRE_FIELDS(RunnerProfile, blocks, swap_blocks, prefill_chunk, weights_digest, numerics, weights_dtype)
 BATON_WIRE_FIELDS(WorkerReady, blocks, pool)

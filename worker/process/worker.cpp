@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "comm/shm_collectives.h"
 #include "comm/step_codec.h"
 #include "common/errors.h"
 
@@ -41,16 +40,12 @@ class CountingCollectives final : public Collectives {
 
 }  // namespace
 
-Worker::Worker(int rank, const RunnerSetup& setup, WorkerLinks links, const RunnerFactory& make_runner)
-    : rank_(rank),
-      has_peers_(setup.config.splitwise.enabled()),
-      links_(std::move(links)),
-      progress_(links_.progress[rank]) {
-  const ParallelConfig& parallel = setup.config.parallel;
-  collectives_ = std::make_unique<CountingCollectives>(
-      make_shm_collectives(links_.exchange.bytes(), rank, parallel.tensor_parallel_size,
-                           parallel.peer_timeout()),
-      progress_);
+Worker::Worker(const RunnerSetup& setup, EngineLine& line, std::unique_ptr<Collectives> ranks,
+               const RunnerFactory& make_runner)
+    : has_peers_(setup.config.splitwise.enabled()),
+      line_(line),
+      progress_(line.progress()),
+      collectives_(std::make_unique<CountingCollectives>(std::move(ranks), progress_)) {
   progress_.add(1);
   runner_ = make_runner(setup, *collectives_);
 }
@@ -72,14 +67,14 @@ PoolDescription Worker::initialize_cache(int blocks, uint64_t epoch,
 
 std::string Worker::next_message() {
   std::optional<std::string> message;
-  while (!message) message = links_.queue.receive(kSpin, idle_deadline());
+  while (!message) message = line_.receive(kSpin, idle_deadline());
   progress_.add(1);
   return std::move(*message);
 }
 
 const StepRequest* Worker::peek_next() {
   if (!next_step_) {
-    const std::optional<std::string> message = links_.queue.receive({}, Clock::now());
+    const std::optional<std::string> message = line_.receive({}, Clock::now());
     if (!message) return nullptr;
     progress_.add(1);
     next_step_ = decode_message<StepRequest>(*message);
@@ -102,10 +97,7 @@ void Worker::run_step() {
                                     .await_masks = await_masks,
                                     .peek_next = [this] { return peek_next(); }});
   if (masks_due) await_masks();  // every rank gets them, also one that had no use for them
-  if (rank_ == 0) {
-    links_.queue.send(encode_message(output));
-    while (!links_.queue.flush(idle_deadline())) continue;
-  }
+  if (collectives_->rank() == 0) line_.answer(encode_message(output));
   progress_.add(1);
 }
 

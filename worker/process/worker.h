@@ -5,26 +5,18 @@
 #include <memory>
 #include <optional>
 
-#include "comm/engine_worker_queue.h"
-#include "comm/ipc_signal.h"
 #include "worker/model_runner_base.h"
+#include "worker/process/engine_line.h"
 
 namespace baton {
 
 using RunnerFactory = std::function<std::unique_ptr<ModelRunnerBase>(const RunnerSetup&, Collectives&)>;
 
-/// What a worker shares with the engine and the other ranks.
-struct WorkerLinks {
-  EngineWorkerQueue queue;
-  /// A word for each rank, which changes while that rank gets on. From `initialize_cache` on, all ranks count
-  /// the same events from 0, so in a stall the lowest count belongs to the rank that the others wait for.
-  IPCSignal progress;
-  SharedMemory exchange;  // for the collectives
-};
-
 class Worker {
  public:
-  Worker(int rank, const RunnerSetup& setup, WorkerLinks links, const RunnerFactory& make_runner);
+  /// `line` must outlive it. `ranks` exchanges through the hosts' memory.
+  Worker(const RunnerSetup& setup, EngineLine& line, std::unique_ptr<Collectives> ranks,
+         const RunnerFactory& make_runner);
 
   /// Throws InputError for a bad checkpoint, or too little memory.
   RunnerProfile load();
@@ -38,9 +30,8 @@ class Worker {
   std::string next_message();
   const StepRequest* peek_next();
 
-  int rank_;
   bool has_peers_;
-  WorkerLinks links_;
+  EngineLine& line_;
   Futex& progress_;
   std::unique_ptr<Collectives> collectives_;
   std::unique_ptr<ModelRunnerBase> runner_;

@@ -5,15 +5,13 @@
 
 #include <csignal>
 
-#include "comm/control_socket.h"
+#include "comm/shm_collectives.h"
 #include "common/errors.h"
 #include "common/log.h"
-#include "worker/process/control.h"
+#include "worker/process/local_line.h"
 
 namespace baton {
 namespace {
-
-using namespace std::chrono_literals;
 
 ControlSocket inherited_socket() {
   int type = 0;
@@ -34,64 +32,48 @@ void tie_life_to_engine() {
   std::signal(SIGPIPE, SIG_IGN);
 }
 
-/// The next order may wait for the slowest rank's load, which the engine watches.
-ControlSocket::Message await_order(const ControlSocket& control) {
-  std::optional<ControlSocket::Message> order;
-  while (!order) {
-    // This also covers an engine that died before we had asked to end with it.
-    if (control.peer_closed()) throw std::runtime_error("the engine is gone");
-    order = control.receive(Clock::now() + 1h);
-  }
-  return std::move(*order);
-}
-
-/// Any thread may call it. The engine has a thread that does nothing but read these.
-void report(const ControlSocket& control, const WorkerReport& report) {
-  control.send(wire::encode(report), {}, Clock::now() + 1h);
-}
-
-Worker set_up_worker(int rank, ControlSocket::Message order, const RunnerFactory& make_runner) {
-  const auto sent = wire::decode<WorkerSetup>(order.bytes);
+[[noreturn]] void work(EngineLine& line, int rank, const CollectivesFactory& join_ranks,
+                       const RunnerFactory& make_runner) {
+  const WorkerSetup sent = line.await_setup();
   const RunnerSetup setup{.config = Config::from_json(Json::parse(sent.config)),
                           .folder = sent.folder,
                           .sampled_vocabulary = sent.sampled_vocabulary,
                           .threads = sent.threads,
                           .memory_budget = sent.memory_budget,
-                          .cores = sent.cores};
+                          .cores = sent.cores,
+                          .host = sent.host};
   log::set_up(fmt::format("rank {}", rank), log::parse_level(setup.config.log_level));
-  if (order.descriptors.size() != kSharedRegions)
-    throw std::runtime_error("the shared memory did not arrive");
-  const auto map = [&](SharedRegion region) { return SharedMemory(std::move(order.descriptors[region])); };
-  return {rank, setup,
-          WorkerLinks{.queue = EngineWorkerQueue::attach(map(kQueueRegion), rank),
-                      .progress = IPCSignal(map(kProgressRegion)),
-                      .exchange = map(kExchangeRegion)},
-          make_runner};
-}
-
-[[noreturn]] void serve_engine(int rank, const ControlSocket& control, const RunnerFactory& make_runner) {
-  tie_life_to_engine();
-  Worker worker = set_up_worker(rank, await_order(control), make_runner);
-  report(control, worker.load());
-  const auto [blocks, epoch] = wire::decode<CacheOrder>(await_order(control).bytes);
-  const auto report_transfer = [&control](TransferReport transfer) {
+  Worker worker(setup, line, join_ranks(setup.config), make_runner);
+  line.report(worker.load());
+  const auto [blocks, epoch] = line.await_cache_order();
+  const auto report_transfer = [&line](TransferReport transfer) {
     transfer.error.resize(std::min(transfer.error.size(), ControlSocket::kMaxBytes / 2));
-    report(control, std::move(transfer));
+    line.report(std::move(transfer));
   };
-  report(control, WorkerReady{blocks, worker.initialize_cache(blocks, epoch, report_transfer)});
+  line.report(WorkerReady{blocks, worker.initialize_cache(blocks, epoch, report_transfer)});
   while (true) worker.run_step();
 }
 
 }  // namespace
 
-int run_worker_process(int rank, const RunnerFactory& make_runner) {
-  const ControlSocket control = inherited_socket();
+void serve_engine(EngineLine& line, int rank, const CollectivesFactory& join_ranks,
+                  const RunnerFactory& make_runner) {
   try {
-    serve_engine(rank, control, make_runner);
+    work(line, rank, join_ranks, make_runner);
   } catch (const std::exception& error) {
-    report(control, WorkerError{.message = std::string(error.what()).substr(0, ControlSocket::kMaxBytes / 2),
-                                .bad_input = dynamic_cast<const InputError*>(&error) != nullptr});
+    line.report(WorkerError{.message = std::string(error.what()).substr(0, ControlSocket::kMaxBytes / 2),
+                            .bad_input = dynamic_cast<const InputError*>(&error) != nullptr});
   }
+}
+
+int run_worker_process(int rank, const RunnerFactory& make_runner) {
+  LocalLine line(inherited_socket(), rank);
+  tie_life_to_engine();
+  const auto join_ranks = [&](const Config& config) {
+    return make_shm_collectives(line.exchange(), rank, config.parallel.tensor_parallel_size,
+                                config.parallel.peer_timeout());
+  };
+  serve_engine(line, rank, join_ranks, make_runner);
   return 1;
 }
 

@@ -1,5 +1,7 @@
 #include "tests/simulator/nccl/communicator.h"
 
+#include <unistd.h>
+
 #include <cstdlib>
 #include <thread>
 #include <utility>
@@ -22,8 +24,10 @@ int thread_device() {
 std::string identify_gpu(int device) {
   char bus[32] = {};
   require_success(cudaDeviceGetPCIBusId(bus, sizeof bus, device));
+  char name[64] = {};
+  ::gethostname(name, sizeof name - 1);
   const char* host = std::getenv("NCCL_HOSTID");  // NOLINT(concurrency-mt-unsafe)
-  return fmt::format("{} {}", bus, host == nullptr ? "" : host);
+  return fmt::format("{} {}", bus, host == nullptr ? name : host);
 }
 
 /// After a fault, a stream never lets go of its work.

@@ -1,0 +1,27 @@
+// Whether mpirun or srun started this process, and what then becomes of `baton serve`.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "comm/control_socket.h"
+
+namespace baton::mpi {
+
+struct Launch {
+  int rank = 0, size = 1;
+
+  bool operator==(const Launch&) const = default;
+};
+
+/// Reads the launcher's variables through `variable`, which is like getenv. One task of srun is no job, and
+/// neither are tasks that it gave no means to find each other.
+std::optional<Launch> find_launch(const std::function<const char*(const char*)>& variable);
+/// The same for this process.
+std::optional<Launch> find_launch();
+
+/// Turns this process into `baton worker --rank N`. Rank 0 first forks the engine, in which alone it returns,
+/// with the line between the two. No other thread may exist yet.
+ControlSocket fork_engine_and_become_rank(const Launch& launch);
+
+}  // namespace baton::mpi

@@ -1,0 +1,118 @@
+// The worker has a thread of its own, since it may be stuck when the job ends. The main thread starts and
+// ends MPI, and tends the line in between. Nothing is destroyed: the process ends with _exit.
+#include "launch/mpi/rank.h"
+
+#include <dlfcn.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <future>
+#include <thread>
+
+#include "common/errors.h"
+#include "common/log.h"
+#include "engine/executor/child_process.h"
+#include "kernels/plugin.h"
+#include "launch/mpi/joining.h"
+#include "launch/mpi/launcher.h"
+#include "worker/process/worker_main.h"
+
+namespace baton::mpi {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// For the engine to end after a signal or a failure, and again for all ranks to leave MPI.
+constexpr auto kPatience = 8s;
+
+std::atomic<bool> signalled = false;
+
+void on_stop_signals(void (*handler)(int)) {
+  std::signal(SIGINT, handler);
+  std::signal(SIGTERM, handler);
+}
+
+[[noreturn]] void fail(std::string_view reason) {
+  log::error("{}", reason);
+  ::_exit(1);
+}
+
+void fail_later(const char* reason) {
+  std::thread([reason] {
+    std::this_thread::sleep_for(kPatience);
+    fail(reason);
+  }).detach();
+}
+
+/// Ready once the engine has ended well. If it has not, it has said why, and the process ends.
+std::future<void> watch_engine(pid_t pid) {
+  return std::async(std::launch::async, [pid] {
+    int status = 0;
+    while (::waitpid(pid, &status, 0) < 0) BATON_CHECK(errno == EINTR);
+    if (WIFSIGNALED(status)) fail(fmt::format("the engine (process {}) {}", pid, describe_ending(status)));
+    if (WEXITSTATUS(status) != 0) ::_exit(WEXITSTATUS(status));
+    fail_later("the engine has ended, but not all ranks");
+  });
+}
+
+World& start_mpi(int rank) {
+  const std::optional<Launch> launch = find_launch();
+  if (!launch) reject("'baton worker' is started by 'baton serve', and cannot be run by hand");
+  // Global, because MPI's own components look for its symbols.
+  void* plugin =
+      open_plugin("libbaton_mpi.so", RTLD_NOW | RTLD_GLOBAL,
+                  "a launcher started this as a rank, but the MPI plugin, which is built where CMake "
+                  "finds MPI (on Debian, libopenmpi-dev),");
+  World& world = *reinterpret_cast<decltype(&baton_mpi_start)>(::dlsym(plugin, "baton_mpi_start"))();
+  if (world.rank() != rank || world.size() != launch->size) {
+    reject(
+        "the launcher started rank {} of {}, but MPI knows it as rank {} of {}; use the mpirun of the MPI "
+        "that "
+        "baton was built with, or srun --mpi=pmix",
+        rank, launch->size, world.rank(), world.size());
+  }
+  return world;
+}
+
+/// A launcher signals all ranks. They go on working while the engine ends its requests.
+void work(Membership& member, const std::optional<EngineProcess>& engine, int rank,
+          const RunnerFactory& make_runner) {
+  on_stop_signals([](int) { signalled = true; });
+  std::thread([&member, &make_runner, rank] {
+    serve_engine(
+        *member.line, rank, [&member](const Config&) { return std::move(member.collectives); }, make_runner);
+    fail_later("this rank has failed, and the job has not ended");
+  }).detach();
+  while (member.line->tend()) {
+    if (!signalled.exchange(false)) continue;
+    if (engine) ::kill(engine->pid, SIGTERM);
+    fail_later("this rank was asked to end, and the job has not ended");
+  }
+  on_stop_signals(SIG_DFL);
+}
+
+}  // namespace
+
+void run_rank(int rank, std::optional<EngineProcess> engine, const RunnerFactory& make_runner) {
+  ::prctl(PR_SET_NAME, "baton");  // it would be "exe"
+  std::signal(SIGPIPE, SIG_IGN);
+  log::set_up(fmt::format("rank {}", rank), log::Level::kInfo);
+  const std::future<void> engine_ended = engine ? watch_engine(engine->pid) : std::future<void>();
+  try {
+    World& world = start_mpi(rank);
+    std::optional<Membership> member = join_job(world, engine ? &engine->line : nullptr);
+    if (member) work(*member, engine, rank, make_runner);
+    fail_later("the engine has let go of this rank, and the job has not ended");
+    if (engine) engine_ended.wait();
+    if (member) world.finish();
+    ::_exit(0);
+  } catch (const std::exception& error) {
+    fail(error.what());
+  }
+}
+
+}  // namespace baton::mpi
