@@ -22,12 +22,14 @@ from outputs import Outputs, assert_equal_bits, generate_alone, generate_togethe
 from server import BATON, READY, ROOT, Server, wait_until
 
 LLAMA = MODELS / "llama"
+NETWORK = "eth0" if os.path.exists("/run/netns/host-b") else "lo"  # of tests/two-hosts, or none
 # Naming the transports spares MPI a search for network cards.
 MPI_ENV = {
     "OMPI_ALLOW_RUN_AS_ROOT": 1,
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1,
     "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl": "self,vader,tcp",
+    "OMPI_MCA_btl": "self,vader" if NETWORK == "lo" else "self,vader,tcp",
+    "OMPI_MCA_oob_tcp_if_include": NETWORK,
     "OMPI_MCA_mpi_yield_when_idle": 1,
 }
 UNBOUND = ("--oversubscribe", "--bind-to", "none")

@@ -1,4 +1,4 @@
-"""What test_mpirun.py runs in tests/two-hosts. Rank 0 and the engine are on host-a, unless a scene says otherwise."""
+"""What test_mpirun.py runs in tests/two-hosts. Rank 0 and the engine are on host-a."""
 
 import contextlib
 import os

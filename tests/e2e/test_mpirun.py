@@ -74,11 +74,13 @@ def test_a_prefill_job_and_a_decode_job_are_a_pair():
     def under_mpirun(ranks):
         return {"prefix": ["mpirun", "-np", ranks, *UNBOUND]}
 
-    with start_pair(
-        LLAMA, prefill_options=under_mpirun(3), decode_options=under_mpirun(2), env=MPI_ENV
-    ) as pair:
-        with pair.transfers("ipc"):
-            assert_plain_bits(pair.front)
+    with (
+        start_pair(
+            LLAMA, prefill_options=under_mpirun(3), decode_options=under_mpirun(2), env=MPI_ENV
+        ) as pair,
+        pair.transfers("ipc"),
+    ):
+        assert_plain_bits(pair.front)
 
 
 def test_one_rank_of_a_host_downloads(tmp_path):
