@@ -163,7 +163,7 @@ def ctrl_c_ends_the_streams_and_leaves_nothing() -> None:
 @scene
 def the_example_with_a_hostfile() -> None:
     examples = ROOT / "launch/examples"
-    prefix = ["bash", "-c", 'exec "$0" "$1" "${@:4}"', examples / "hosts", examples / "hostfile"]
+    prefix = ["bash", "-c", 'exec bash "$0" "$1" "${@:4}"', examples / "hosts", examples / "hostfile"]
     with Server(LLAMA, prefix=prefix, env={**MPI_ENV, "BATON": BATON}) as server:
         assert "4 rank(s) on 2 host(s)" in server.log
         assert_plain_bits(server)

@@ -197,7 +197,7 @@ def test_S30_a_bound_rank_keeps_to_its_core(llama, ranks):
 
 def test_the_example_for_a_node_of_gpus():
     require(gpus=True)
-    example = ["bash", "-c", 'shift 2; exec "$0" "$@"', ROOT / "launch/examples/gpu-node"]
+    example = ["bash", "-c", 'shift 2; exec bash "$0" "$@"', ROOT / "launch/examples/gpu-node"]
     with simulated_gpus() as gpus:
         env = {**MPI_ENV, "GPUS": 2, "BATON": BATON}
         with Server(LLAMA, prefix=[*gpus["wrapper"], *example], env=env) as server:
