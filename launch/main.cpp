@@ -52,6 +52,9 @@ int main(int argc, char** argv) {
   baton::fill_standard_descriptors();
   try {
     const std::optional<baton::mpi::Launch> launch = baton::mpi::find_launch();
+    // Only rank 0's flags count. Another rank could not even check them: it may lack the engine's variables.
+    if (launch && launch->rank != 0 && argc > 1 && std::string_view(argv[1]) == "serve")
+      baton::mpi::fork_engine_and_become_rank(*launch);
     const baton::Command command = baton::parse_command_line(
         {argv + 1, argv + argc}, launch ? std::optional(launch->size) : std::nullopt);
     return std::visit([](const auto& chosen) { return baton::run(chosen); }, command);

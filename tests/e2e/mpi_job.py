@@ -132,6 +132,13 @@ def assert_plain_bits(server: Server, device: str = "cpu") -> None:
     assert_equal_bits(generate_together(server, *workload(device)), plain_outputs(device))
 
 
+def assert_plain_bits_from_two_replicas(server: Server) -> None:
+    """With a prefix cache, the same prompts would all go to one."""
+    assert_plain_bits(server)
+    prompts = re.findall(r"^vllm:prompt_tokens_total{.*} (\S+)$", server.get("/metrics").text, re.MULTILINE)
+    assert len(prompts) == 2 and all(float(count) > 0 for count in prompts)
+
+
 @contextlib.contextmanager
 def endless_model() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as parent:

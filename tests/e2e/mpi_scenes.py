@@ -18,6 +18,7 @@ from mpi_job import (
     UNBOUND,
     Job,
     assert_plain_bits,
+    assert_plain_bits_from_two_replicas,
     break_in_mid_stream,
     endless_model,
     errors_in,
@@ -76,10 +77,8 @@ def equal_bits_on_simulated_gpus() -> None:
 
 @scene
 def replicas_may_lie_across_hosts_or_wholly_on_another() -> None:
-    with spread(LLAMA, "-dp", 2, on=(1, 3)) as job:
-        assert_plain_bits(job)
-        prompts = re.findall(r"^vllm:prompt_tokens_total{.*} (\S+)$", job.get("/metrics").text, re.MULTILINE)
-        assert len(prompts) == 2 and all(float(count) > 0 for count in prompts)
+    with spread(LLAMA, "-dp", 2, "--no-enable-prefix-caching", on=(1, 3)) as job:
+        assert_plain_bits_from_two_replicas(job)
         job.end_cleanly()
 
 

@@ -21,6 +21,7 @@ from mpi_job import (
     UNBOUND,
     Job,
     assert_plain_bits,
+    assert_plain_bits_from_two_replicas,
     break_in_mid_stream,
     endless_model,
     errors_in,
@@ -62,11 +63,9 @@ def test_equal_bits_on_simulated_gpus(ranks):
 
 
 def test_data_parallel_size_divides_the_job():
-    with Job(LLAMA, "-dp", 2, ranks=4) as job:
+    with Job(LLAMA, "-dp", 2, "--no-enable-prefix-caching", ranks=4) as job:
         assert "2 replica(s) of 2" in job.log
-        assert_plain_bits(job)
-        prompts = re.findall(r"^vllm:prompt_tokens_total{.*} (\S+)$", job.get("/metrics").text, re.MULTILINE)
-        assert len(prompts) == 2 and all(float(count) > 0 for count in prompts)
+        assert_plain_bits_from_two_replicas(job)
         job.end_cleanly()
 
 
@@ -135,7 +134,7 @@ def test_only_a_rank_loads_mpi(llama):
 )
 def test_a_job_that_cannot_work_says_why(model, flags, ranks, reason):
     log = refusal_of(Job(model, *flags, ranks=ranks, wait=False))
-    assert reason in log and len(errors_in(log)) <= 1
+    assert sum(reason in line for line in log.splitlines()) == 1 and len(errors_in(log)) <= 1
 
 
 def test_a_build_without_the_plugin_says_so_and_another_build_is_refused(tmp_path):
