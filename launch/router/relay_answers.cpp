@@ -57,7 +57,8 @@ void Proxy::Relay::on_body(std::string_view bytes) {
     case Answer::kFrames: return read_frames(bytes);
     case Answer::kOpaque: return pass_on(bytes);
     case Answer::kRefusal:
-      if ((attempt_.held += bytes).size() > kMaxRefusalBytes) take_refusal();
+      attempt_.held += bytes;
+      if (attempt_.held.size() > kMaxRefusalBytes) take_refusal();
   }
 }
 

@@ -9,12 +9,10 @@ from typing import Any
 
 import pytest
 
-from server import ROOT
-
 pytest.register_assert_rewrite("server", "outputs", "fleet")
 
 from checkpoints import MODELS, REAL_MODEL  # noqa: E402
-from server import Server  # noqa: E402
+from server import ROOT, Server  # noqa: E402
 
 # A shell starts its background jobs with Ctrl-C ignored. Our children would inherit that, and a script among
 # them could not undo it.
