@@ -49,7 +49,7 @@ TEST(CommandLine, EveryFlagReachesItsOption) {
       .model = {"m", "t", "r", {"a", "b"}, "float16", 77, "x", "vllm", -1, "raw_logits", -5},
       .load = {"safetensors", "d"},
       .device = {"cpu", 3},
-      .cache = {32, 9, {}, 0.5, false},
+      .cache = {"auto", 32, 9, {}, 0.5, false},
       .scheduler = {5, 64},
       .parallel = {7, 2.5},
       .splitwise = {.host = "::"},
