@@ -42,7 +42,10 @@ class Queries {
   void merge(Range group, int base, const float* sums) {
     alignas(64) float overall[kMaxGroup], kept[kMaxGroup], added[kMaxGroup];
     for (int i = 0; i < group.size(); i += kLanes) {
-      const V before = V::load(bases_ + group.begin + i), now = V::load(sums + i), most = V::max(before, now);
+      // Lanes past the group could hold subnormals, which take a hundred times as long.
+      const V lanes = lane_numbers<V>(), count = V::all(group.size() - i), zero = V::all(0);
+      const V before = V::if_less(lanes, count, V::load(bases_ + group.begin + i), zero);
+      const V now = V::if_less(lanes, count, V::load(sums + i), zero), most = V::max(before, now);
       most.store(overall + i);
       exp_of((before - most) * V::all(scale_)).store(kept + i);
       exp_of((now - most) * V::all(scale_)).store(added + i);

@@ -27,7 +27,7 @@ class TileOperands {
       const T* from = segment_.panels[position / kLanes];
       BFloat16* const to = own_keys(position);
       for (int64_t i = 0; i < size; i += kPairGroup) {
-        if (i % (16 * kPairGroup) == 0 && !keep_) ahead_.fetch(1);
+        if (i % panel_size(kPairGroup) == 0 && !keep_) ahead_.fetch(1);
         V::store_pairs(V::template load_half<0>(from + i), V::template load_half<1>(from + i), to + i);
       }
       std::fill(to + size, to + panel_size(width_), BFloat16{});
@@ -53,7 +53,7 @@ class TileOperands {
         const T *even = from[0] + d, *odd = from[1] + d;
         const V even_high = V::template load_half<1>(even), odd_high = V::template load_half<1>(odd);
         V::store_pairs(V::template load_half<0>(even), V::template load_half<0>(odd), to);
-        V::store_pairs(even_high, odd_high, to + kLanes * kPairGroup);
+        V::store_pairs(even_high, odd_high, to + panel_size(kPairGroup));
       }
     }
   }

@@ -67,7 +67,7 @@ class TileWeigher {
     }
   }
 
-  BATON_INLINE BFloat16* rounded_query(int q, int d) {
+  BATON_INLINE BFloat16* rounded_query(int64_t q, int64_t d) {
     return rounded_queries_ + (q - q % kGroup) * width_ + d * kGroup + q % kGroup * kStretch;
   }
   BATON_INLINE float* total_of(const Work& work, int q) const {

@@ -43,7 +43,7 @@ class VectorWeigher {
   // The queries whose sums for one pair group of a value fit in registers.
   static constexpr int kValueRows = V::kRegisters >= 32 ? kGroup : 3;
   // The pair groups that one turn of the lookahead asks for.
-  static constexpr int kTurn = Lookahead::kLines * 64 / (kPairGroup * sizeof(T));
+  static constexpr int kTurn = Lookahead::kLines * 64 / int{kPairGroup * sizeof(T)};
 
   // sums[r][i] += x[r * stride] * one half of the pair group at groups[i] + offset.
   template <int kHalf, int kRows, int kCount>
@@ -80,7 +80,7 @@ class VectorWeigher {
         add_terms<1>(queries + d + 1, stride, panels, d * kLanes, sums);
       }
       BATON_UNROLL
-      for (int i = 0; i < kRows * kPanels; ++i)
+      for (int64_t i = 0; i < int64_t{kRows} * kPanels; ++i)
         sums[i / kPanels][i % kPanels].store(scores_[i / kPanels] + first + i % kPanels * kLanes);
     }
   }
