@@ -64,20 +64,49 @@ void read_panel(const Panels& panels, int panel, BFloat16* to) {
   for (int64_t step = 0; step < panels.steps; ++step) reader.read(to + step * kStepWeights);
 }
 
-/// Asks for one unit of a bfloat16 panel of either kind, which need not exist.
+/// Prefetches some steps of `width` adjacent panels, then of the next as many, and so on past the matrix's
+/// end. Each plane is a stream of its own, and a core reads several streams faster than one.
 template <class V>
-BATON_INLINE void prefetch_unit(const Panels& panels, int panel, int64_t unit) {
-  const uint8_t* start = panels.at(panel);
-  if (panels.compact()) {
-    if (unit * kLine < panels.header_bytes) __builtin_prefetch(start + unit * kLine, 0, 2);
+class Lookahead {
+ public:
+  /// Starts `skipped` steps in.
+  BATON_INLINE Lookahead(const Panels& panels, int first, int width, Range steps, int skipped)
+      : panel_bytes_(panels.bytes),
+        gap_(panels.compact() ? panels.plane_bytes() : kLine),
+        unit_bytes_(panels.compact() ? kLine
+                                     : 4 * kLine),  // the core itself fetches a plain unit's last line
+        width_(width),
+        group_(panels.at(first)),
+        begin_(panels.header_bytes + unit_bytes_ * kStepLines * steps.begin),
+        end_(panels.header_bytes + unit_bytes_ * kStepLines * steps.end),
+        offset_(std::min(end_, begin_ + unit_bytes_ * kStepLines * skipped)) {}
+
+  /// So many more units of each panel, into the first-level cache if they are wanted `kSoon`. Every call must
+  /// give the same divisor of kStepLines.
+  template <bool kSoon>
+  BATON_INLINE void fetch(int units) {
+    if (offset_ == end_) [[unlikely]] {
+      group_ += width_ * panel_bytes_;
+      offset_ = begin_;
+      for (int p = 0; p < width_; ++p) __builtin_prefetch(group_ + p * panel_bytes_);
+    }
     BATON_UNROLL
-    for (int plane = 0; plane < 3; ++plane)
-      __builtin_prefetch(start + panels.header_bytes + plane * panels.plane_bytes() + unit * kLine, 0, 2);
-  } else {
-    BATON_UNROLL
-    for (int line = 0; line < 4; ++line) __builtin_prefetch(start + (unit * 4 + line) * kLine, 0, 2);
+    for (int unit = 0; unit < units; ++unit, offset_ += unit_bytes_) {
+      const uint8_t* line = group_ + offset_;
+      BATON_UNROLL
+      for (int p = 0; p < width_; ++p, line += panel_bytes_) {
+        BATON_UNROLL
+        for (int plane = 0; plane < 3; ++plane) __builtin_prefetch(line + plane * gap_, 0, kSoon ? 3 : 2);
+      }
+    }
   }
-}
+
+ private:
+  int64_t panel_bytes_, gap_, unit_bytes_;
+  int width_;
+  const uint8_t* group_;
+  int64_t begin_, end_, offset_;
+};
 
 /// A table has eight magnitudes with either sign: `lowest`, and the seven above `base`.
 struct Magnitudes {

@@ -1,5 +1,7 @@
 #include "kernels/cpu/dense/dense_products.h"
 
+#include <cmath>
+
 #include "common/errors.h"
 #include "kernels/cpu/row_pieces.h"
 
@@ -11,14 +13,34 @@ constexpr int kRoundedVectorRows = 2 * kBandRows, kRoundedTileRows = 1024;
 
 // In tile registers, longer sums are cut into equal slices, so that many rows of a slice fit the cache.
 constexpr int kSliceSteps = 80;
-constexpr int kBandKilobytes = 1300;  // of x, in a second-level cache of 2,048
+constexpr int kBandKilobytes = 1000;  // of x, in a second-level cache of 2,048
 constexpr int kMostBandRows = 256;
-constexpr int kPiecePairs = 4;  // of panels
 
 // Run `index` of `parts` even runs of `total` things, each of which starts on a multiple of `unit`.
 Range share_in_units(int total, int unit, int parts, int index) {
   const Range share = even_share(ceil_div(total, unit), parts, index) * unit;
   return {share.begin, std::min(total, share.end)};
+}
+
+// Calls work(band, panels, thread) to cover every band of rows with every panel, `unit` panels at the least.
+// Each thread's pieces shrink towards the end of its share: long ones keep the stream of weights going, and
+// short ones let the threads finish together.
+template <class Work>
+void for_pieces(ThreadPool& pool, int bands, int panels, int unit, const Work& work) {
+  const int units = ceil_div(panels, unit), threads = pool.size();
+  const int pieces = static_cast<int>(std::ceil(std::sqrt(1.0 * bands * units / threads)));
+  pool.for_each(threads * pieces, [&](int item, int thread) {
+    const Range share = even_share(bands * units, threads, item / pieces);
+    const auto start = [&](int64_t piece) {
+      return share.end -
+             static_cast<int>(share.size() * (pieces - piece) * (pieces - piece) / pieces / pieces);
+    };
+    for (int at = start(item % pieces), end = start(item % pieces + 1); at < end;) {
+      const int first = at % units, count = std::min(end - at, units - first);
+      work(at / units, Range{first * unit, std::min(panels, (first + count) * unit)}, thread);
+      at += count;
+    }
+  });
 }
 
 Matmul some_rows(Matmul op, Range rows) {
@@ -66,11 +88,9 @@ void DenseProducts::run(const Matmul& op) {
 void DenseProducts::multiply_in_vectors(const Matmul& op) {
   const Panels panels = weights_.panels(op.weights);
   const auto matmul = panels.compact() ? kernels_.matmul_compact : kernels_.matmul;
-  const int step = kernels_.panel_step(op.x.rows), groups = ceil_div(panels.count, step);
   const int bands = ceil_div(op.x.rows, kBandRows);
-  pool_.for_each(bands * groups, [&](int item, int) {
-    matmul(op, share_in_units(op.x.rows, kTileRows, bands, item / groups),
-           share_in_units(panels.count, step, groups, item % groups));
+  for_pieces(pool_, bands, panels.count, kPanelRun, [&](int band, Range some, int) {
+    matmul(op, share_in_units(op.x.rows, kTileRows, bands, band), some);
   });
 }
 
@@ -100,11 +120,9 @@ void DenseProducts::multiply_in_tiles(const Matmul& op, Range steps) {
   constexpr int kBlock = 2 * kTileHeight;
   const int band_blocks =
       std::clamp(kBandKilobytes * 1024 / (steps.size() * kLine), kBlock, kMostBandRows) / kBlock;
-  const int bands = ceil_div(rows, band_blocks * kBlock), pairs = ceil_div(product.weights.count, 2);
-  const int groups = std::min(pairs, std::max(ceil_div(pairs, kPiecePairs), 8 * pool_.size()));
-  pool_.for_each(bands * groups, [&](int item, int thread) {
-    kernels_.matmul_tiles(product, share_in_units(rows, kBlock, bands, item / groups),
-                          share_in_units(product.weights.count, 2, groups, item % groups),
+  const int bands = ceil_div(rows, band_blocks * kBlock);
+  for_pieces(pool_, bands, product.weights.count, 2, [&](int band, Range panels, int thread) {
+    kernels_.matmul_tiles(product, share_in_units(rows, kBlock, bands, band), panels,
                           restored_[thread].reserve(size_t{2} * steps.size() * kStepWeights));
   });
 }

@@ -10,8 +10,8 @@ template <class V>
 void round_row(const float* from, int count, BFloat16* to, int to_step) {
   if constexpr (V::kBf16Dot) {
     for (int i = 0; i < count; i += kDepth, to += to_step) {
-      load_some<V>(from + i, count - i).store_rounded(to);
-      load_some<V>(from + i + kLanes, count - i - kLanes).store_rounded(to + kLanes);
+      V::store_rounded(load_some<V>(from + i, count - i), load_some<V>(from + i + kLanes, count - i - kLanes),
+                       to);
     }
   }
 }

@@ -20,7 +20,6 @@ extern constinit const DenseKernels kDense{
     .prefers_compact = V::kByteShuffle,
     .compress = compress_panel<V>,
     .read_panel = read_panel<V>,
-    .panel_step = panel_step<V>,
     .round_row = V::kBf16Dot ? round_row<V> : nullptr,
 #ifdef BATON_TILES
     .matmul = matmul<V, false>,

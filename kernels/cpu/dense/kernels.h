@@ -6,6 +6,7 @@
 namespace baton::cpu {
 
 inline constexpr int kBandRows = 96;  // the most rows for one call of matmul: they stay in the cache
+inline constexpr int kPanelRun = 4;   // matmul works best on a multiple of this many panels
 inline constexpr int kTileHeight = 16;
 
 /// Some steps of a product with bfloat16 weights, for tile registers.
@@ -25,8 +26,6 @@ struct DenseKernels {
   bool (*compress)(const BFloat16* plain, const Panels& panels, int panel);
   void (*read_panel)(const Panels& panels, int panel, BFloat16* plain);
 
-  /// For so many rows, matmul works best on a multiple of this many panels. It is even.
-  int (*panel_step)(int rows);
   /// If set, a product with bfloat16 weights takes its x in bfloat16, rounded by this function. It writes
   /// whole steps, padded with zeros, `to_step` elements apart.
   void (*round_row)(const float* from, int count, BFloat16* to, int to_step);

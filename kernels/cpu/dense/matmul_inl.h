@@ -19,6 +19,7 @@ struct Tile {
   float* sums;  // 16 columns for each panel
   int64_t sums_stride;
   /// For each panel, one line is prefetched with every two inputs, `prefetch_step` bytes after the last.
+  /// With no address, nothing is.
   const std::byte* prefetch;
   int prefetch_step;
   int64_t panel_stride = panel_size(inputs);           // elements
@@ -66,12 +67,14 @@ template <class V, int kRows, int kPanels, class X, class W>
   const W* group = tile.panels;
   const std::byte* prefetch = tile.prefetch;
   for (const X* end = x + ((tile.inputs + kDot) & ~1); x != end; x += 2, group += kPairGroup) {
-    BATON_UNROLL
-    for (int p = 0; p < kPanels; ++p) {
-      __builtin_prefetch(prefetch + p * prefetch_stride, 0, 2);
-      if constexpr (sizeof(W) == 4) __builtin_prefetch(prefetch + p * prefetch_stride + 64, 0, 2);
+    if (prefetch != nullptr) {
+      BATON_UNROLL
+      for (int p = 0; p < kPanels; ++p) {
+        __builtin_prefetch(prefetch + p * prefetch_stride, 0, 2);
+        if constexpr (sizeof(W) == 4) __builtin_prefetch(prefetch + p * prefetch_stride + 64, 0, 2);
+      }
+      prefetch += prefetch_step;
     }
-    prefetch += prefetch_step;
     if constexpr (kDot) {
       BATON_UNROLL
       for (int r = 0; r < kRows; ++r) {
@@ -102,12 +105,6 @@ template <class V>
 constexpr int tile_panels(int rows) {
   if (V::kRegisters >= 32 || (V::kRegisters >= 8 && rows == 1)) return kMaxTilePanels;
   return rows <= 2 ? 2 : 1;
-}
-
-/// See DenseKernels::panel_step.
-template <class V>
-int panel_step(int rows) {
-  return std::max(2, tile_panels<V>(rows));
 }
 
 /// Takes kPanels panels at a time, and what is left over in smaller tiles.

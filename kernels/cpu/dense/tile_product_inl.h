@@ -12,10 +12,12 @@
 
 namespace baton::cpu {
 
+inline constexpr int kStepsAhead = 6;  // of the prefetches, where weights are used only once
+
 template <class V, class Tiles>
 class TilePiece {
  public:
-  BATON_INLINE TilePiece(const TileProduct& product, Range rows, BFloat16* scratch, float* sums)
+  BATON_INLINE TilePiece(const TileProduct& product, Range rows, Range panels, BFloat16* scratch, float* sums)
       : op_(product.op),
         weights_(product.weights),
         steps_(product.steps),
@@ -24,16 +26,13 @@ class TilePiece {
         rows_(rows),
         blocks_(ceil_div(rows.size(), kBlockRows)),
         rows_each_step_(ceil_div(kBlockRows, steps_.size())),
+        lookahead_(weights_, panels.begin, 2, steps_, blocks_ == 1 ? kStepsAhead : steps_.size()),
         scratch_(scratch),
         sums_(sums) {}
 
   BATON_INLINE void run(Range panels) {
-    Tiles::ready();
     for (int first = panels.begin; first < panels.end; first += 2) {
       const Range pair{first, std::min(panels.end, first + 2)};
-      ahead_panel_ = first;
-      ahead_unit_ =
-          (blocks_ == 1 ? std::min(steps_.begin + kStepsAhead, steps_.end) : steps_.end) * kStepLines;
       multiply_block<true>(rows_.begin, pair);
       for (int row = rows_.begin + kBlockRows; row < rows_.end; row += kBlockRows)
         multiply_block<false>(row, pair);
@@ -43,8 +42,6 @@ class TilePiece {
 
  private:
   static constexpr int kBlockRows = 2 * kTileHeight;
-  static constexpr int kStepsAhead = 4;  // of the prefetches, where there is only one block
-  static constexpr int kLead = 1;  // of restoring: a tile cannot be loaded from stores that are still queued
 
   /// Where a step of the two panels is restored to. A single block needs only the latest few.
   BATON_INLINE BFloat16* held(int step) const {
@@ -57,16 +54,15 @@ class TilePiece {
     const bool tall = row + kTileHeight < rows_.end;
     const BFloat16* x = x_ + int64_t{row / kTileHeight} * steps * x_step_;
     const int64_t lower = steps * x_step_;
-    const float* out = op_.out.template row<float>(row) + pair.begin / (op_.weights.gated ? 2 : 1) * kLanes;
+    const float* out =
+        op_.out.template row<float>(row) + pair.begin / (op_.weights.gated ? 2 : 1) * int64_t{kLanes};
     const int rows = std::min(kBlockRows, rows_.end - row);
     PanelReader<V> left, right;
     if constexpr (kRestore) {
       left = {weights_, pair.begin, steps_.begin};
       right = {weights_, pair.end - 1, steps_.begin};
-      for (int step = 0; step < std::min(steps, kLead); ++step) {
-        left.read(held(step));
-        right.read(held(step) + kStepWeights);
-      }
+      left.read(held(0));
+      right.read(held(0) + kStepWeights);
     }
     Tiles::template zero<0>();
     Tiles::template zero<1>();
@@ -74,19 +70,19 @@ class TilePiece {
     Tiles::template zero<3>();
     // Each tile is loaded as soon as the step before has done with it.
     for (int step = 0; step <= steps; ++step, x += x_step_) {
-      const bool dot = step > 0, load = step < steps, restore = kRestore && step + kLead < steps;
+      const bool dot = step > 0, load = step < steps, restore = kRestore && step + 1 < steps;
       if (dot) Tiles::template dot_bf16<0, 4, 6>();
       if (load) prefetch_weights();
-      if (restore) left.read(held(step + kLead));
+      if (restore) left.read(held(step + 1));
       if (dot) Tiles::template dot_bf16<1, 4, 7>();
       finish_rows(rows_each_step_);
       if (load) Tiles::template stream<4>(x, kLine);
       if (dot && tall) Tiles::template dot_bf16<2, 5, 6>();
       if (load) prefetch_weights();
-      if (restore) right.read(held(step + kLead) + kStepWeights);
+      if (restore) right.read(held(step + 1) + kStepWeights);
       if (load) Tiles::template stream<6>(held(step), kLine);
       if (dot && tall) Tiles::template dot_bf16<3, 5, 7>();
-      if (step < rows) {
+      if (step < rows) {  // a store that has to wait for its line holds up all after it
         __builtin_prefetch(out + step * op_.out.stride, 1, 3);
         if (!op_.weights.gated) __builtin_prefetch(out + step * op_.out.stride + kLanes, 1, 3);
       }
@@ -105,14 +101,7 @@ class TilePiece {
 
   /// Over all blocks, two calls a step cover two panels.
   BATON_INLINE void prefetch_weights() {
-    for (owed_ += kStepLines / 2; owed_ >= blocks_; owed_ -= blocks_, ++ahead_unit_) {
-      if (ahead_unit_ == steps_.end * kStepLines) {
-        ahead_panel_ += 2;
-        ahead_unit_ = steps_.begin * kStepLines;
-      }
-      prefetch_unit<V>(weights_, ahead_panel_, ahead_unit_);
-      prefetch_unit<V>(weights_, ahead_panel_ + 1, ahead_unit_);
-    }
+    for (owed_ += kStepLines / 2; owed_ >= blocks_; owed_ -= blocks_) lookahead_.template fetch<false>(1);
   }
 
   BATON_INLINE void finish_rows(int most) {
@@ -130,17 +119,61 @@ class TilePiece {
   const int64_t x_step_;
   const Range rows_;
   const int blocks_, rows_each_step_;
+  Lookahead<V> lookahead_;
   BFloat16* const scratch_;
   float* const sums_;
-  int ahead_panel_ = 0, ahead_unit_ = 0, owed_ = 0;
+  int owed_ = 0;
   Range unfinished_, unfinished_panels_;
   const float* unfinished_sums_ = nullptr;
 };
 
+/// One tile of rows, for which memory is the limit. A step is restored while the one before is multiplied,
+/// since a tile cannot be loaded from stores that are still queued.
+template <class V, class Tiles>
+void stream_tiles(const TileProduct& product, Range rows, Range panels) {
+  const int steps = product.steps.size();
+  const int64_t x_step = product.x_step;
+  const BFloat16* x = product.x + rows.begin / kTileHeight * x_step * steps;
+  alignas(kLine) BFloat16 held[2][2][kStepWeights];
+  alignas(kLine) float sums[kTileHeight * kSumsStride];
+  Lookahead<V> lookahead(product.weights, panels.begin, 2, product.steps, kStepsAhead);
+  for (int first = panels.begin; first < panels.end; first += 2) {
+    const Range pair{first, std::min(panels.end, first + 2)};
+    PanelReader<V> left(product.weights, first, product.steps.begin);
+    PanelReader<V> right(product.weights, pair.end - 1, product.steps.begin);
+    Tiles::template zero<0>();
+    Tiles::template zero<1>();
+    for (int step = 0; step <= steps; ++step) {
+      if (step > 0) {
+        Tiles::template load<4>(x + (step - 1) * x_step, kLine);
+        Tiles::template load<6>(held[~step & 1][0], kLine);
+        Tiles::template dot_bf16<0, 4, 6>();
+      }
+      if (step < steps) {
+        lookahead.template fetch<true>(kStepLines / 2);
+        left.read(held[step & 1][0]);
+      }
+      if (step > 0) {
+        Tiles::template load<7>(held[~step & 1][1], kLine);
+        Tiles::template dot_bf16<1, 4, 7>();
+      }
+      if (step < steps) {
+        lookahead.template fetch<true>(kStepLines / 2);
+        right.read(held[step & 1][1]);
+      }
+    }
+    Tiles::template store<0>(sums, kSumsStride * sizeof(float));
+    Tiles::template store<1>(sums + kLanes, kSumsStride * sizeof(float));
+    finish<V>(product.op, rows, pair, sums, product.steps.begin > 0);
+  }
+}
+
 template <class V, class Tiles>
 void matmul_tiles(const TileProduct& product, Range rows, Range panels, BFloat16* scratch) {
+  Tiles::ready();
+  if (rows.size() <= kTileHeight) return stream_tiles<V, Tiles>(product, rows, panels);
   alignas(kLine) float sums[2 * kTileHeight * kSumsStride];
-  TilePiece<V, Tiles>(product, rows, scratch, sums).run(panels);
+  TilePiece<V, Tiles>(product, rows, panels, scratch, sums).run(panels);
 }
 
 }  // namespace baton::cpu

@@ -96,12 +96,6 @@ struct Avx512 {
     }
   }
 
-  BATON_INLINE void store_rounded(BFloat16* to) const
-    requires kDot
-  {
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), reinterpret_cast<__m256i>(_mm512_cvtneps_pbh(lanes)));
-  }
-
   BATON_INLINE static Avx512 dot(const BFloat16* x, const BFloat16* group, Avx512 sum)
     requires kDot
   {

@@ -50,15 +50,11 @@ struct Scalar {
     return each([&](int i) { return lanes[i ^ kDistance]; });
   }
 
-  // Only a machine with tiles needs the next four.
+  // Only a machine with tiles needs the next three.
   /// A pair group, from vectors that bfloat16 holds exactly.
   static void store_pairs(Scalar first, Scalar second, BFloat16* group) {
     for (int i = 0; i < kPairGroup; ++i)
       group[i].bits = std::bit_cast<uint32_t>((i % 2 == 0 ? first : second).lanes[i / 2]) >> 16;
-  }
-  static void store_rounded(Scalar first, Scalar second, BFloat16* to) {
-    first.store_rounded(to);
-    second.store_rounded(to + kLanes);
   }
   /// x - floor(x), rounded down; zero for an infinity.
   Scalar fraction() const {
@@ -123,8 +119,9 @@ struct Scalar {
   }
 
   /// Rounds to the nearest bfloat16, with subnormals taken as zero. Only with `kDot`.
-  void store_rounded(BFloat16* to) const {
-    for (int i = 0; i < kLanes; ++i) to[i] = narrow<BFloat16>(flush(lanes[i]));
+  static void store_rounded(Scalar first, Scalar second, BFloat16* to) {
+    for (int i = 0; i < kPairGroup; ++i)
+      to[i] = narrow<BFloat16>(flush((i < kLanes ? first : second).lanes[i % kLanes]));
   }
 
   static float flush(float value) {
