@@ -106,6 +106,14 @@ def test_threads(serve, name, threads):
     assert_keeps_the_promise(serve(name, "--threads", threads), name)
 
 
+def test_weights_in_12_bits_take_less_memory_and_change_nothing(serve):
+    small, plain = (serve("llama", env={"BATON_CPU_WEIGHT_BITS": bits}) for bits in (12, 16))
+    for server in (small, plain):
+        assert_keeps_the_promise(server, "llama")
+    small_size, plain_size = (float(s.wait_for_log(r"held in ([\d.]+) MB")[1]) for s in (small, plain))
+    assert small_size < 0.9 * plain_size
+
+
 @pytest.mark.parametrize(
     ("name", "ranks"),
     [("llama", ranks) for ranks in range(1, 8)] + [("qwen3", 3), ("llama-biased", 2), ("llama-biased", 4)],

@@ -123,9 +123,10 @@ class DefaultModelLoader final : public ModelLoader {
         reject("{} changed while it was being quantised", state.origin());
     }
     if (target.rank == 0) warn_of_unused(report.unused);
-    log::info("loaded {} in {}: read {:.1f} MB in {:.2f} s", model.name(),
+    log::info("loaded {} in {}: read {:.1f} MB in {:.2f} s, held in {:.1f} MB", model.name(),
               quantized ? config_.quantization.method : std::string(name_of(model.parameters().dtype())),
-              report.bytes_read / 1e6, std::chrono::duration<double>(Clock::now() - start).count());
+              report.bytes_read / 1e6, std::chrono::duration<double>(Clock::now() - start).count(),
+              model.parameters().bytes() / 1e6);
   }
 
   Config config_;
