@@ -170,10 +170,10 @@ TEST_P(CompactWeights, ThreadsMayShareAPanel) {
   }
 }
 
-// Sums that are cut into slices, and rows that are cut into bands and turns.
+// Sums that are cut into slices, and rows that are cut into bands and turns and written past the caches.
 TEST_P(CompactWeights, ALargeProductAgreesWithTheReferenceAndWithItsLastRowAlone) {
   ReferenceDevice reference;
-  for (const auto& [rows, outputs, inputs] : {std::tuple{35, 19, 5201}, {1061, 35, 33}}) {
+  for (const auto& [rows, outputs, inputs] : {std::tuple{35, 19, 5201}, {1061, 400, 5}}) {
     const Weights weights = make_weights(Kind::kNormal, outputs, inputs);
     Matrix matrix(*compact_, outputs, inputs);
     const std::vector<float> whole = matrix.fill(weights).product({0, rows});

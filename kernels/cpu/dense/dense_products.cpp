@@ -43,6 +43,16 @@ void for_pieces(ThreadPool& pool, int bands, int panels, int unit, const Work& w
   });
 }
 
+// Outputs too large to stay in their core's cache beside the stream of weights are written past it.
+Write choose_write(const Matmul& op, Range steps, int threads) {
+  constexpr int64_t kCachedKilobytes = 384;
+  if (steps.begin > 0) return Write::kAdd;
+  const Tensor& out = op.out;
+  const bool large = int64_t{sizeof(float)} * out.rows * out.cols > kCachedKilobytes * 1024 * threads;
+  const bool on_lines = reinterpret_cast<uintptr_t>(out.data) % kLine == 0 && out.stride % kLanes == 0;
+  return large && on_lines && steps.end * kDepth >= op.x.cols ? Write::kStream : Write::kPlain;
+}
+
 Matmul some_rows(Matmul op, Range rows) {
   op.x = op.x.slice_rows(rows);
   op.out = op.out.slice_rows(rows);
@@ -116,7 +126,8 @@ void DenseProducts::multiply_in_tiles(const Matmul& op, Range steps) {
                        x + row / kTileHeight * tile_size + row % kTileHeight * int64_t{kDepth}, x_step);
   });
 
-  const TileProduct product{op, weights_.panels(op.weights), steps, x, x_step};
+  const TileProduct product{
+      op, weights_.panels(op.weights), steps, choose_write(op, steps, pool_.size()), x, x_step};
   constexpr int kBlock = 2 * kTileHeight;
   const int band_blocks =
       std::clamp(kBandKilobytes * 1024 / (steps.size() * kLine), kBlock, kMostBandRows) / kBlock;

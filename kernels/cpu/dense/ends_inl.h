@@ -7,6 +7,9 @@
 namespace baton::cpu {
 
 template <class V>
+constexpr bool kCanStream = requires { V::end_streaming(); };
+
+template <class V>
 void round_row(const float* from, int count, BFloat16* to, int to_step) {
   if constexpr (V::kBf16Dot) {
     for (int i = 0; i < count; i += kDepth, to += to_step) {
@@ -16,10 +19,9 @@ void round_row(const float* from, int count, BFloat16* to, int to_step) {
   }
 }
 
-/// Adds the biases to the sums, applies the gate, and writes the outputs. With `add`, which a gate rules out,
-/// the sums are first added to what the outputs hold.
+/// Adds the biases to the sums, applies the gate, and writes the outputs.
 template <class V, bool kGated>
-void finish_sums(const Matmul& op, Range rows, Range panels, const float* sums, bool add) {
+void finish_sums(const Matmul& op, Range rows, Range panels, const float* sums, Write write) {
   constexpr int kStep = kGated ? 2 : 1;
   for (int panel = panels.begin; panel < panels.end; panel += kStep, sums += int64_t{kStep} * kLanes) {
     const int column = panel / kStep * kLanes, count = op.weights.outputs - column;
@@ -30,12 +32,18 @@ void finish_sums(const Matmul& op, Range rows, Range panels, const float* sums, 
     const Tensor out = op.out;
     for (int row = rows.begin; row < rows.end; ++row, row_sums += kSumsStride) {
       V value = V::load(row_sums + (kGated ? kLanes : 0));
-      if (!kGated && add) value = load_some<V>(out.row<float>(row) + column, count) + value;
+      if (!kGated && write == Write::kAdd) value = load_some<V>(out.row<float>(row) + column, count) + value;
       if (bias != nullptr) value = value + load_some<V>(bias, count);
       if constexpr (kGated) {
         V gate = V::load(row_sums);
         if (gate_bias != nullptr) gate = gate + load_some<V>(gate_bias, count);
         value = silu(gate) * value;
+      }
+      if constexpr (kCanStream<V>) {
+        if (write == Write::kStream && count >= kLanes) {
+          value.stream(out.row<float>(row) + column);
+          continue;
+        }
       }
       store_some(value, out.row<float>(row) + column, count);
     }
@@ -43,9 +51,10 @@ void finish_sums(const Matmul& op, Range rows, Range panels, const float* sums, 
 }
 
 template <class V>
-BATON_INLINE void finish(const Matmul& op, Range rows, Range panels, const float* sums, bool add = false) {
-  if (op.weights.gated) return finish_sums<V, true>(op, rows, panels, sums, add);
-  finish_sums<V, false>(op, rows, panels, sums, add);
+BATON_INLINE void finish(const Matmul& op, Range rows, Range panels, const float* sums,
+                         Write write = Write::kPlain) {
+  if (op.weights.gated) return finish_sums<V, true>(op, rows, panels, sums, write);
+  finish_sums<V, false>(op, rows, panels, sums, write);
 }
 
 }  // namespace baton::cpu

@@ -9,11 +9,19 @@ inline constexpr int kBandRows = 96;  // the most rows for one call of matmul: t
 inline constexpr int kPanelRun = 4;   // matmul works best on a multiple of this many panels
 inline constexpr int kTileHeight = 16;
 
+/// How results reach `out`.
+enum class Write : uint8_t {
+  kPlain,
+  kAdd,     // to what it holds, before the bias; not with a gate
+  kStream,  // past the caches, which spares reading the lines first; its rows must start on lines
+};
+
 /// Some steps of a product with bfloat16 weights, for tile registers.
 struct TileProduct {
   Matmul op;  // whose x is not read
   Panels weights;
-  Range steps;  // after the first steps, the sums are added to what `out` holds
+  Range steps;
+  Write write;
   /// x in bfloat16, as [tile of rows][step][row of the tile][kDepth]. A whole tile can be read at any step.
   const BFloat16* x;
   int x_step;  // elements from one step to the next

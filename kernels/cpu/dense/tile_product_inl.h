@@ -21,6 +21,7 @@ class TilePiece {
       : op_(product.op),
         weights_(product.weights),
         steps_(product.steps),
+        write_(product.write),
         x_(product.x),
         x_step_(product.x_step),
         rows_(rows),
@@ -82,7 +83,8 @@ class TilePiece {
       if (restore) right.read(held(step + 1) + kStepWeights);
       if (load) Tiles::template stream<6>(held(step), kLine);
       if (dot && tall) Tiles::template dot_bf16<3, 5, 7>();
-      if (step < rows) {  // a store that has to wait for its line holds up all after it
+      // A store that has to wait for its line holds up all after it.
+      if (step < rows && write_ != Write::kStream) {
         __builtin_prefetch(out + step * op_.out.stride, 1, 3);
         if (!op_.weights.gated) __builtin_prefetch(out + step * op_.out.stride + kLanes, 1, 3);
       }
@@ -107,7 +109,7 @@ class TilePiece {
   BATON_INLINE void finish_rows(int most) {
     if (unfinished_.empty()) return;
     const Range rows{unfinished_.begin, std::min(unfinished_.end, unfinished_.begin + most)};
-    finish<V>(op_, rows, unfinished_panels_, unfinished_sums_, steps_.begin > 0);
+    finish<V>(op_, rows, unfinished_panels_, unfinished_sums_, write_);
     unfinished_.begin = rows.end;
     unfinished_sums_ += int64_t{rows.size()} * kSumsStride;
   }
@@ -115,6 +117,7 @@ class TilePiece {
   const Matmul& op_;
   const Panels weights_;
   const Range steps_;
+  const Write write_;
   const BFloat16* const x_;
   const int64_t x_step_;
   const Range rows_;
@@ -164,16 +167,22 @@ void stream_tiles(const TileProduct& product, Range rows, Range panels) {
     }
     Tiles::template store<0>(sums, kSumsStride * sizeof(float));
     Tiles::template store<1>(sums + kLanes, kSumsStride * sizeof(float));
-    finish<V>(product.op, rows, pair, sums, product.steps.begin > 0);
+    finish<V>(product.op, rows, pair, sums, product.write);
   }
 }
 
 template <class V, class Tiles>
 void matmul_tiles(const TileProduct& product, Range rows, Range panels, BFloat16* scratch) {
   Tiles::ready();
-  if (rows.size() <= kTileHeight) return stream_tiles<V, Tiles>(product, rows, panels);
-  alignas(kLine) float sums[2 * kTileHeight * kSumsStride];
-  TilePiece<V, Tiles>(product, rows, panels, scratch, sums).run(panels);
+  if (rows.size() <= kTileHeight) {
+    stream_tiles<V, Tiles>(product, rows, panels);
+  } else {
+    alignas(kLine) float sums[2 * kTileHeight * kSumsStride];
+    TilePiece<V, Tiles>(product, rows, panels, scratch, sums).run(panels);
+  }
+  if constexpr (kCanStream<V>) {
+    if (product.write == Write::kStream) V::end_streaming();
+  }
 }
 
 }  // namespace baton::cpu

@@ -41,6 +41,9 @@ struct Avx512 {
     return {_mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(bytes)))};
   }
   BATON_INLINE void store(float* to) const { _mm512_storeu_ps(to, lanes); }
+  /// Stores a whole line past the caches. Other threads may not see it before end_streaming.
+  BATON_INLINE void stream(float* to) const { _mm512_stream_ps(to, lanes); }
+  BATON_INLINE static void end_streaming() { _mm_sfence(); }
   template <int kDistance>
   BATON_INLINE Avx512 swapped() const {
     constexpr int kOrder = kDistance == 1 || kDistance == 4 ? 0xB1 : 0x4E;
