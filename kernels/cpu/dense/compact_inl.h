@@ -67,10 +67,10 @@ void read_panel(const Panels& panels, int panel, BFloat16* to) {
 /// Prefetches some steps of `width` adjacent panels, then of the next as many, and so on past the matrix's
 /// end. Each plane is a stream of its own, and a core reads several streams faster than one.
 template <class V>
-class Lookahead {
+class PanelLookahead {
  public:
   /// Starts `skipped` steps in.
-  BATON_INLINE Lookahead(const Panels& panels, int first, int width, Range steps, int skipped)
+  BATON_INLINE PanelLookahead(const Panels& panels, int first, int width, Range steps, int skipped)
       : panel_bytes_(panels.bytes),
         gap_(panels.compact() ? panels.plane_bytes() : kLine),
         unit_bytes_(panels.compact() ? kLine

@@ -122,7 +122,7 @@ class TilePiece {
   const int64_t x_step_;
   const Range rows_;
   const int blocks_, rows_each_step_;
-  Lookahead<V> lookahead_;
+  PanelLookahead<V> lookahead_;
   BFloat16* const scratch_;
   float* const sums_;
   int owed_ = 0;
@@ -139,7 +139,7 @@ void stream_tiles(const TileProduct& product, Range rows, Range panels) {
   const BFloat16* x = product.x + rows.begin / kTileHeight * x_step * steps;
   alignas(kLine) BFloat16 held[2][2][kStepWeights];
   alignas(kLine) float sums[kTileHeight * kSumsStride];
-  Lookahead<V> lookahead(product.weights, panels.begin, 2, product.steps, kStepsAhead);
+  PanelLookahead<V> lookahead(product.weights, panels.begin, 2, product.steps, kStepsAhead);
   for (int first = panels.begin; first < panels.end; first += 2) {
     const Range pair{first, std::min(panels.end, first + 2)};
     PanelReader<V> left(product.weights, first, product.steps.begin);

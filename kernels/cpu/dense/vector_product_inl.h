@@ -63,7 +63,7 @@ void stream_compact(const Matmul& op, Range rows, Range panels) {
   const Panels weights(op.weights, true);
   alignas(kLine) BFloat16 held[kWidth][kStepWeights];
   alignas(kLine) float sums[kTileRows * kSumsStride];
-  Lookahead<V> lookahead(weights, panels.begin, kWidth, {0, weights.steps}, kAhead);
+  PanelLookahead<V> lookahead(weights, panels.begin, kWidth, {0, weights.steps}, kAhead);
   Tile<Bf16Input<V>, BFloat16> tile{.x_stride = op.x.stride,
                                     .panels = held[0],
                                     .sums = sums,
