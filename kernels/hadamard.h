@@ -10,6 +10,7 @@ namespace baton {
 
 inline constexpr int kHadamardSize = 64;
 
+#ifndef __CUDACC__  // nvcc does not know these vectors; kernels/cuda/hadamard.cuh is for it
 template <class T, int kWidth>
 using Lanes [[gnu::vector_size(kWidth * sizeof(T))]] = T;
 
@@ -58,5 +59,6 @@ struct HadamardBlock {
            part * Part{((kLane & kDistance) != 0 ? -1.0F : 1.0F)...};
   }
 };
+#endif
 
 }  // namespace baton

@@ -2,11 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <numeric>
 
 #include "kernels/attention.h"
+#include "kernels/quantized.h"
 #include "kernels/reference/reference_device.h"
 #include "kernels/rms_norm.h"
 #include "kernels/rows.h"
@@ -41,6 +43,22 @@ class Bench : public Workbench {
   PackedMatrix weights(int inputs, bool gated = false) {
     const Values values = random(kOutputs, inputs, 0.4F);
     return matrix(types_.weights, inputs, values, gated ? random(kOutputs, inputs, 0.4F) : Values());
+  }
+  /// The reference is given what the codes stand for.
+  PackedMatrix integer_weights(WeightFormat format) {
+    const PackedMatrix shape{.dtype = types_.weights, .inputs = kInputs, .format = format};
+    Values values = random(kOutputs, kInputs, 0.4F);
+    if (device().own_memory()) return quantized(shape, values);
+    const Values balance = make_balance(shape);
+    Quantizer quantize;
+    const PackRows rows = quantize({encode_values(values, shape.dtype).data(), kOutputs, shape}, balance);
+    const auto* codes = reinterpret_cast<const uint8_t*>(rows.rows);
+    Values restored(balance.size());
+    for (size_t i = 0; i < kOutputs; ++i, codes += restored.size()) {
+      restore_row(format, {codes, restored.size()}, rows.scales[i], balance.data(), restored.data());
+      std::copy_n(restored.begin(), kInputs, &values[i * kInputs]);
+    }
+    return matrix(DType::kFloat32, kInputs, values);
   }
 
  private:
@@ -96,6 +114,18 @@ Values try_logits(Bench& bench) {
                   .out = bench.zeros(DType::kFloat32, 2, kOutputs)};
   bench.device().run(op);
   return read_values(op.out);
+}
+
+Values try_integer_matmul(Bench& bench) {
+  Values values;
+  for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kInt5, WeightFormat::kInt4}) {
+    const Matmul op{.x = bench.activations(2, kInputs),
+                    .weights = bench.integer_weights(format),
+                    .out = bench.output(2, kOutputs)};
+    bench.device().run(op);
+    values = joined(std::move(values), read_values(op.out));
+  }
+  return values;
 }
 
 // The queries lie on both sides of position 256, where a segment ends. They read a copy of the first block.
@@ -191,10 +221,11 @@ std::optional<std::string> check_against_reference(Device& device) {
       if (auto fault = compare(trial, device, {weights, device.activation_type(weights)})) return fault;
     }
   }
-  if (!device.own_memory()) {  // a GPU has no int8 cache
-    const Types types{DType::kBFloat16, device.activation_type(DType::kBFloat16)};
-    if (auto fault = compare({"attention over int8", try_attention<64, 30, true>}, device, types))
-      return fault;
+  const Types types{DType::kBFloat16, device.activation_type(DType::kBFloat16)};
+  if (auto fault = compare({"attention over int8", try_attention<64, 30, true>}, device, types)) return fault;
+  // A CPU's inputs, rounded to 8 bits, would be too far off.
+  if (device.own_memory()) {
+    if (auto fault = compare({"integer matmul", try_integer_matmul}, device, types)) return fault;
   }
   return compare({"sampling", try_sample}, device, {DType::kFloat32, DType::kFloat32});
 }

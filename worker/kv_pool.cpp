@@ -42,9 +42,9 @@ std::vector<KvLayer> with_cache_type(std::vector<KvLayer> layers, const CacheCon
   for (const DType type : {DType::kBFloat16, DType::kFloat16, DType::kFloat32, DType::kInt8}) {
     if (name_of(type) != cache.dtype) continue;
     for (KvLayer& layer : layers) {
-      if (device.own_memory() && type != layer.dtype) {
-        reject("--kv-cache-dtype is {}; a GPU holds the KV cache in the weights' type, here {}", cache.dtype,
-               name_of(layer.dtype));
+      if (device.own_memory() && type != layer.dtype && type != DType::kInt8) {
+        reject("--kv-cache-dtype is {}; a GPU holds the KV cache in int8 or in the weights' type, here {}",
+               cache.dtype, name_of(layer.dtype));
       }
       layer.dtype = type;
     }

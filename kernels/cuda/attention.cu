@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/attention_checks.h"
 #include "kernels/cuda/attention_softmax.cuh"
+#include "kernels/cuda/attention_stages.cuh"
 #include "kernels/cuda/operations.h"
 
 namespace baton::cuda {
@@ -36,6 +37,7 @@ struct Arguments {
   const int32_t* spans;
   int64_t span_stride;
   const int32_t* block_tables;
+  float key_factor;      // brings an int8 key back within the range that it had before the Hadamard matrix
   float scale;           // gives scores in base 2
   float* slot_weighted;  // [slot][head_stride]
   float2* slot_totals;   // [slot]: most, sum
@@ -158,20 +160,18 @@ class WarpPairs {
 };
 
 // The merged segments are touched once in kSegment positions, and registers have no room for them.
-template <class T, int kDim>
+template <class T, int kDim, bool kInt8>
 struct SharedMemory {
-  std::byte stages[Stage<kDim>::kCount][Stage<kDim>::kBytes];
+  typename TileStream<T, kDim, kInt8>::Memory tiles;
   typename SegmentSoftmax<T, kDim>::Side merged[2][kThreads];  // by side
 };
 
 // The grid is [places * cache heads, 1, parts].
-template <class T, int kDim>
+template <class T, int kDim, bool kInt8>
 __global__ __launch_bounds__(kThreads, kBlocksPerMultiprocessor) void attention_kernel(const Arguments args) {
   extern __shared__ __align__(128) std::byte memory[];
-  auto& shared = *reinterpret_cast<SharedMemory<T, kDim>*>(memory);
+  auto& shared = *reinterpret_cast<SharedMemory<T, kDim, kInt8>*>(memory);
   static_assert(sizeof shared <= 99 << 10, "sm_86 and sm_89 give a block no more");
-  constexpr int kStages = Stage<kDim>::kCount;
-  const auto stage = [&](int index) { return shared_address(shared.stages) + index * Stage<kDim>::kBytes; };
   const auto merged = [&](int side) -> auto& { return shared.merged[side][threadIdx.x]; };
 
   const int cache_head = blockIdx.x % args.shape.cache_heads, part = blockIdx.z;
@@ -182,19 +182,8 @@ __global__ __launch_bounds__(kThreads, kBlocksPerMultiprocessor) void attention_
   const Range positions = overlap(seen, shares.of_part(part) * kSegment);
   if (positions.empty()) return;
 
-  KeyLoader<kDim> loader(args.cache, cache_head, args.block_tables + tile.span.table_offset, positions);
-#pragma unroll
-  for (int index = 0; index < kStages - 1; ++index) loader.load_next(stage(index));
-  // Returns the stage of the next tile. After the barrier nobody reads that of the tile before, so it is
-  // refilled.
-  auto await_tile = [&, previous = kStages - 1]() mutable {
-    await_copies<kStages - 2>();
-    __syncthreads();
-    loader.load_next(stage(previous));
-    previous = previous == kStages - 1 ? 0 : previous + 1;
-    return stage(previous);
-  };
-
+  TileStream<T, kDim, kInt8> tiles(shared.tiles, args.cache, cache_head,
+                                   args.block_tables + tile.span.table_offset, positions, args.key_factor);
   using Softmax = SegmentSoftmax<T, kDim>;
   const WarpPairs<T, kDim> pairs(args, tile);
   typename Softmax::Queries queries;
@@ -204,7 +193,7 @@ __global__ __launch_bounds__(kThreads, kBlocksPerMultiprocessor) void attention_
   }
   Softmax softmax;
   for (int base = positions.begin / kKeyTile * kKeyTile; base < positions.end; base += kKeyTile) {
-    const uint32_t keys = await_tile();
+    const uint32_t keys = tiles.await(base);
     if (pairs.empty()) continue;
     softmax.add_tile(queries, keys, base, args.shape.window, args.scale);
     if ((base + kKeyTile) % kSegment != 0 && base + kKeyTile < positions.end) continue;
@@ -271,9 +260,10 @@ __global__ __launch_bounds__(kThreads, 4) void merge_slots(const Arguments args)
 template <class T, int kDim>
 void launch_kernels(const Stream& stream, const Arguments& args) {
   const Shape& shape = args.shape;
-  launch(stream, attention_kernel<T, kDim>,
+  const bool int8 = args.cache.dtype == DType::kInt8;
+  launch(stream, int8 ? attention_kernel<T, kDim, true> : attention_kernel<T, kDim, false>,
          {dim3(shape.places() * shape.cache_heads, 1, args.split.parts), kThreads,
-          sizeof(SharedMemory<T, kDim>)},
+          int8 ? sizeof(SharedMemory<T, kDim, true>) : sizeof(SharedMemory<T, kDim, false>)},
          args);
   if (args.split.parts == 1) return;
   launch(stream, merge_slots<T>, {dim3(shape.rows, ceil_div(shape.query_heads, kWarps)), kThreads}, args);
@@ -287,7 +277,9 @@ void run(Stream& stream, const Attention& op) {
   if (op.queries.rows == 0 || op.queries.cols == 0 || op.spans.rows == 0) return;
   check_heads(op.cache, op.queries);
   check_heads(op.cache, op.out);
+  if (op.out.dtype != op.queries.dtype) throw DeviceError("attention on a GPU gives the type of its queries");
   const Shape shape = Shape::of(op);
+  const float key_growth = op.cache.dtype == DType::kInt8 ? hadamard_size(shape.head_dim) : 1;
   const Split split = choose_split(op, stream.gpu().multiprocessors, stream.scratch().size());
   const int64_t slots = split.parts == 1 ? 0 : int64_t{split.slots} * shape.rows * shape.query_heads;
   auto* const scratch = reinterpret_cast<float*>(stream.scratch().data());
@@ -299,10 +291,11 @@ void run(Stream& stream, const Attention& op) {
                        .spans = op.spans.row<int32_t>(0),
                        .span_stride = op.spans.stride,
                        .block_tables = op.block_tables.row<int32_t>(0),
-                       .scale = op.scale * std::numbers::log2e_v<float>,
+                       .key_factor = 1 / key_growth,
+                       .scale = op.scale * std::numbers::log2e_v<float> * key_growth,
                        .slot_weighted = scratch,
                        .slot_totals = reinterpret_cast<float2*>(scratch + slots * shape.head_stride)};
-  visit_half_type(op.cache.dtype, [&]<class T>(T) {
+  visit_half_type(op.queries.dtype, [&]<class T>(T) {
     shape.head_dim <= 64 ? launch_kernels<T, 64>(stream, args) : launch_kernels<T, 128>(stream, args);
   });
 }

@@ -14,7 +14,7 @@ inline void check_heads(const KvLayer& cache, const Tensor& heads) {
     throw DeviceError("a GPU takes heads of an even size up to " + std::to_string(kLargestGpuHead) +
                       ", not " + std::to_string(cache.head_dim));
   }
-  if (heads.dtype != cache.dtype) {
+  if (heads.dtype != cache.dtype && cache.dtype != DType::kInt8) {
     throw DeviceError("a GPU cannot use " + std::string(name_of(heads.dtype)) + " heads with a " +
                       std::string(name_of(cache.dtype)) + " KV cache");
   }

@@ -26,10 +26,17 @@ struct Stage {
   }
 };
 
+/// What a tile of an int8 cache arrives in: keys, and then values.
+template <int kDim>
+struct alignas(16) Int8Stage {
+  uint2 steps[2][kKeyTile][kDim / kPiece];
+  float scales[2][kKeyTile];
+};
+
 /// All of a block's threads use it together; warp w copies chunk w. Only `positions` and head_dim elements
 /// are read, since the rest may be NaN. The rest of a chunk becomes zero, unless it holds none of
 /// `positions`: then it is left as it was.
-template <int kDim>
+template <int kDim, bool kInt8>
 class KeyLoader {
  public:
   __device__ KeyLoader(const KvLayer& cache, int head, const int32_t* table, Range positions)
@@ -43,7 +50,9 @@ class KeyLoader {
 
   /// Starts one group of copies, which is empty after the last tile.
   __device__ void load_next(uint32_t stage) {
-    if (!overlap({chunk_begin_, chunk_begin_ + kChunk}, positions_).empty()) copy_chunk(stage);
+    if (!overlap({chunk_begin_, chunk_begin_ + kChunk}, positions_).empty()) {
+      kInt8 ? copy_int8_chunk(stage) : copy_chunk(stage);
+    }
     commit_copies();
     chunk_begin_ += kKeyTile;
     look_up();
@@ -81,6 +90,28 @@ class KeyLoader {
         copy_async(to + Stage<kDim>::kValues, from + values, bytes);
       }
     }
+  }
+
+  __device__ void copy_int8_chunk(uint32_t stage) const {
+    constexpr int kLanes = kDim / 16;  // to a row
+    const int lane = threadIdx.x % kWarp, first_row = threadIdx.x / kWarp * kChunk;
+    const int row_bytes = int8_stride(cache_), values = cache_.block_size * row_bytes,
+              column = lane % kLanes * 16;
+    const uint64_t head = cache_.offset(block_, head_), looked_up = head + offset_ * row_bytes;
+#pragma unroll
+    for (int first = 0; first < kChunk; first += kWarp / kLanes) {
+      const int row = first + lane / kLanes;
+      const bool inside = column < row_bytes;
+      const std::byte* from = cache_.data + __shfl_sync(kAllLanes, looked_up, row) + (inside ? column : 0);
+      const int bytes = inside && positions_.contains(chunk_begin_ + row) ? 16 : 0;
+      const uint32_t to = stage + (first_row + row) * kDim + column;
+      copy_async(to, from, bytes);
+      copy_async(to + kKeyTile * kDim, from + values, bytes);
+    }
+    const int side = lane / kChunk, row = lane % kChunk;
+    copy_word_async(stage + offsetof(Int8Stage<kDim>, scales) + 4 * (side * kKeyTile + first_row + row),
+                    cache_.data + head + int8_scales(cache_) + 4 * (side * cache_.block_size + offset_),
+                    positions_.contains(chunk_begin_ + row) ? 4 : 0);
   }
 
   const KvLayer& cache_;

@@ -6,6 +6,8 @@
 #include "kernels/cuda/cuda_copier.h"
 #include "kernels/cuda/layout.h"
 #include "kernels/cuda/operations.h"
+#include "kernels/cuda/quantized.h"
+#include "kernels/cuda/quantized_layout.h"
 #include "kernels/cuda/sharing.h"
 
 namespace baton::cuda {
@@ -77,10 +79,11 @@ class CudaDevice final : public Device {
   DType activation_type(DType weights) const override { return weight_type(weights); }
 
   size_t packed_bytes(const PackedMatrix& matrix) const override {
-    if (matrix.format != WeightFormat::kExact) reject("--quantization needs --device cpu in this build");
+    if (matrix.format != WeightFormat::kExact) return QuantizedLayout(matrix).bytes;
     return kElement * stored_rows(matrix) * row_stride(matrix);
   }
   size_t kv_head_bytes(const KvLayer& layer) const override {
+    if (layer.dtype == DType::kInt8) return int8_head_bytes(layer);
     return 2 * kElement * layer.block_size * head_stride(layer);
   }
 
@@ -98,6 +101,7 @@ class CudaDevice final : public Device {
   void pack(const PackRows& op) override {
     const PackedMatrix& matrix = op.matrix;
     BATON_CHECK(size_of(matrix.dtype) == kElement);
+    if (matrix.format != WeightFormat::kExact) return pack_quantized(transfers_, op);
     const size_t row = kElement * row_stride(matrix), pitch = matrix.gated ? 2 * row : row;
     transfers_.upload(op.rows, {matrix.data + op.first_output * pitch + (op.gate ? row : 0),
                                 static_cast<size_t>(op.count), kElement * matrix.inputs, pitch});

@@ -9,16 +9,7 @@
 namespace baton::cuda {
 namespace {
 
-// Blocks go down a band of this many tiles before they move right, so that those that run together share both
-// their x and their weights in L2.
-constexpr int kBandTiles = 16;
 constexpr int kFinishThreads = 128;
-
-__device__ void load_floats(float (&to)[kPiece], const float* from) {
-  const float4 pieces[] = {reinterpret_cast<const float4*>(from)[0],
-                           reinterpret_cast<const float4*>(from)[1]};
-  memcpy(to, pieces, sizeof to);
-}
 
 template <class T, int kTileIndex>
 __global__ void __launch_bounds__(GemmPipeline<T, kTileIndex>::kThreads)
@@ -27,28 +18,18 @@ __global__ void __launch_bounds__(GemmPipeline<T, kTileIndex>::kThreads)
   constexpr int kRows = Pipeline::kRows, kColumns = Pipeline::kColumns;
   extern __shared__ __align__(128) float shared[];
 
-  const unsigned band_blocks = kBandTiles * ceil_div<unsigned>(weights.rows, kColumns);
-  const unsigned band_top = blockIdx.x / band_blocks * kBandTiles, in_band = blockIdx.x % band_blocks;
-  const unsigned height = min(kBandTiles, ceil_div<unsigned>(x.rows, kRows) - band_top);
-  const int first_row = (band_top + in_band % height) * kRows, first_column = in_band / height * kColumns;
-
-  Pipeline pipeline(x, first_row, weights, first_column, shared_address(shared));
+  const GemmBlock<kRows, kColumns> block(x, weights);
+  Pipeline pipeline(x, block.first_row(), weights, block.first_column(), shared_address(shared));
   pipeline.run(inputs);
 
   // The sums pass through the stages' memory, so that a thread ends up with eight neighbours.
-  constexpr int kPitch = kColumns + 8, kThreadsInRow = kColumns / kPiece;
+  constexpr int kPitch = kColumns + 8;
   static_assert(kRows * kPitch * sizeof(float) <= Pipeline::kSharedBytes);
   __syncthreads();
   pipeline.store_sums(shared, kPitch);
   __syncthreads();
-  const int column = threadIdx.x % kThreadsInRow * kPiece, rows = min(kRows, x.rows - first_row);
-  if (first_column + column >= weights.rows) return;
-#pragma unroll 1
-  for (int row = threadIdx.x / kThreadsInRow; row < rows; row += Pipeline::kThreads / kThreadsInRow) {
-    float sums[kPiece];
-    load_floats(sums, shared + row * kPitch + column);
-    epilogue.finish(first_row + row, first_column + column, sums);
-  }
+  block.template finish_all<Pipeline::kThreads>(
+      shared, kPitch, [&](int row, int column, float(&sums)[kPiece]) { epilogue.finish(row, column, sums); });
 }
 
 template <class T>
@@ -68,10 +49,7 @@ __global__ void __launch_bounds__(kFinishThreads)
   } else if (epilogue.floats()) {
     load_floats(values, floats);
   } else {
-    const uint4 words = *reinterpret_cast<const uint4*>(halves);
-    const float2 pairs[] = {unpack_pair<T>(words.x), unpack_pair<T>(words.y), unpack_pair<T>(words.z),
-                            unpack_pair<T>(words.w)};
-    memcpy(values, pairs, sizeof values);
+    load_piece(values, halves);
   }
   epilogue.finish(row, column, values);
 }
@@ -84,7 +62,7 @@ void launch_gemm(const Stream& stream, const Matmul& op, const GemmTile& tile) {
   using Pipeline = GemmPipeline<T, kTileIndex>;
   const GemmOperand x{op.x.data, 2 * op.x.stride, op.x.rows};
   const GemmOperand weights{op.weights.data, 2 * row_stride(op.weights), stored_rows(op.weights)};
-  const dim3 grid(ceil_div(x.rows, Pipeline::kRows) * ceil_div(weights.rows, Pipeline::kColumns));
+  const dim3 grid = GemmBlock<Pipeline::kRows, Pipeline::kColumns>::grid(x, weights);
   launch(stream, gemm_kernel<T, kTileIndex>, {grid, dim3(Pipeline::kThreads), Pipeline::kSharedBytes}, x,
          weights, op.weights.inputs, Epilogue<T>(op));
 }

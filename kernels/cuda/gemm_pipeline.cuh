@@ -1,19 +1,13 @@
 // One block's walk along the inputs of a product: global memory, stages of shared memory, fragments, sums.
 #pragma once
 
+#include "kernels/cuda/gemm_block.cuh"
 #include "kernels/cuda/gemm_tiles.h"
 #include "kernels/cuda/tensor_core.cuh"
 
 namespace baton::cuda {
 
 constexpr int kFragment = 16;  // the rows, and the inputs, that one load_matrices brings
-
-/// 16-bit rows that start on multiples of 16 bytes.
-struct GemmOperand {
-  const std::byte* data;
-  int64_t pitch;
-  int rows;
-};
 
 /// A thread's part in copying kRows rows of an operand to a stage. Eight threads take a cache line of a row.
 /// Rows past the operand's last are left as they are: they reach only sums that nobody stores.

@@ -1,4 +1,4 @@
-// Sends each Matmul to our GEMM or to cuBLASLt.
+// Sends each Matmul to one of our GEMMs or to cuBLASLt.
 #include <bit>
 #include <map>
 
@@ -7,6 +7,7 @@
 #include "kernels/cuda/gemm.h"
 #include "kernels/cuda/operations.h"
 #include "kernels/cuda/products_probe.h"
+#include "kernels/cuda/quantized.h"
 
 namespace baton::cuda {
 namespace {
@@ -52,6 +53,7 @@ class ChosenProducts final : public Products {
   void run(const Matmul& op) override {
     BATON_CHECK(op.x.dtype == op.weights.dtype &&
                 (op.out.dtype == op.x.dtype || op.out.dtype == DType::kFloat32));
+    if (op.weights.format != WeightFormat::kExact) return multiply_quantized(stream_, op);
     int done = 0;
     while (done < op.x.rows && blas_.takes(op)) {
       const Range rows{done, std::min(done + blas_.most_rows(op), op.x.rows)};

@@ -7,6 +7,7 @@
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/layout.h"
 #include "kernels/cuda/operations.h"
+#include "kernels/cuda/rope_int8.cuh"
 
 namespace baton::cuda {
 namespace {
@@ -76,6 +77,17 @@ class Pieces {
     });
   }
 
+  // To place(index) of `head`.
+  template <class Place>
+  __device__ void spread(float* head, Place place) const {
+#pragma unroll
+    for (int i = 0; i < kPiece; ++i) {
+      if (first_ + i >= half_) return;
+      head[place(first_ + i)] = halves[0][i];
+      head[place(half_ + first_ + i)] = halves[1][i];
+    }
+  }
+
   // Of the whole head. All lanes of the warp call it.
   __device__ float sum_of_squares() const {
     float sum = 0;
@@ -131,12 +143,43 @@ class Pieces {
   int half_, first_;
 };
 
-// `head` counts the cache's heads twice: keys, then values.
+// A key or a value in the cache.
+struct Stored {
+  std::byte* piece;
+  int row;  // of the piece's keys and then its values
+
+  // `head` counts the cache's heads twice: keys, then values.
+  __device__ Stored(const KvLayer& cache, unsigned slot, int head) {
+    const bool is_value = head >= cache.heads;
+    piece = cache.data + cache.offset(slot / cache.block_size, is_value ? head - cache.heads : head);
+    row = slot % cache.block_size + (is_value ? cache.block_size : 0);
+  }
+};
+
 __device__ uint16_t* place_in(const KvLayer& cache, unsigned slot, int head) {
-  const bool is_value = head >= cache.heads;
-  std::byte* piece = cache.data + cache.offset(slot / cache.block_size, is_value ? head - cache.heads : head);
-  const int row = slot % cache.block_size + (is_value ? cache.block_size : 0);
-  return reinterpret_cast<uint16_t*>(piece) + row * head_stride(cache);
+  const Stored stored(cache, slot, head);
+  return reinterpret_cast<uint16_t*>(stored.piece) + stored.row * head_stride(cache);
+}
+
+// The whole warp calls it. A run of the Hadamard matrix may straddle a head's halves, so the lanes first
+// trade their elements.
+template <class T, bool kWhole>
+__device__ void store_for_int8(const Arguments& args, const Pieces<kWhole>& own, int head, int slot,
+                               uint16_t* source) {
+  using Run = HeadRun<kHeadLanes>;
+  __shared__ float traded[kBlockHeads][Run::kRoom];
+  const KvLayer& cache = args.cache;
+  own.spread(traded[threadIdx.x / kHeadLanes], [](int index) { return Run::place(index); });
+  __syncwarp();
+  Run run(traded[threadIdx.x / kHeadLanes], cache.head_dim);
+  run.transform(head < args.query_heads + cache.heads);
+  const float scale = run.scale();
+  if (head < args.query_heads) return run.template store_query<T>(source);
+  if (slot < 0 || head >= args.query_heads + 2 * cache.heads) return;
+  const Stored stored(cache, slot, head - args.query_heads);
+  run.store_steps(stored.piece + stored.row * int8_stride(cache), scale);
+  if (threadIdx.x % kHeadLanes == 0)
+    reinterpret_cast<float*>(stored.piece + int8_scales(cache))[stored.row] = scale;
 }
 
 // The grid is [rows, heads of all three kinds / kBlockHeads].
@@ -168,6 +211,7 @@ __global__ __launch_bounds__(kThreads) void rope_and_store(const Arguments args)
   if (head >= first_value) own.clear_non_finite();
   if (value_of_key.clear_non_finite()) own.halves[0][0] = NAN;
 
+  if (args.cache.dtype == DType::kInt8) return store_for_int8<T>(args, own, head, slot, source);
   if (head >= heads || (!is_query && slot < 0)) return;
   own.template store<T>(is_query ? source : place_in(args.cache, slot, head - args.query_heads));
 }
@@ -192,7 +236,7 @@ void run(Stream& stream, const RopeAndStore& op) {
   const bool whole = op.cache.head_dim % (2 * kPiece) == 0 && rows_aligned(op.qkv, 16) &&
                      rows_aligned(op.rotations, 16) && rows_aligned(op.query_norm, 16) &&
                      rows_aligned(op.key_norm, 16);
-  visit_half_type(op.cache.dtype, [&]<class T>(T) {
+  visit_half_type(op.qkv.dtype, [&]<class T>(T) {
     launch(stream, whole ? rope_and_store<T, true> : rope_and_store<T, false>,
            {dim3(op.qkv.rows, ceil_div(heads, kBlockHeads)), kThreads}, args);
   });

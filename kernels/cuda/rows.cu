@@ -5,6 +5,7 @@
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/layout.h"
 #include "kernels/cuda/operations.h"
+#include "kernels/cuda/quantized.h"
 #include "kernels/rows.h"
 
 namespace baton::cuda {
@@ -58,6 +59,7 @@ void run(Stream& stream, const Embed& op) {
     throw DeviceError("a GPU does not embed from " + std::string(name_of(table.dtype)) + " into " +
                       std::string(name_of(op.out.dtype)));
   }
+  if (table.format != WeightFormat::kExact) return embed_quantized(stream, op);
   const size_t element = size_of(table.dtype);
   copy(stream,
        {table.data, static_cast<size_t>(table.outputs), element * table.inputs, element * row_stride(table)},

@@ -97,8 +97,13 @@ def launches_in_a_decode_step(tmp_path, layers, ranks, flags):
 
 @pytest.mark.parametrize(
     ("ranks", "flags", "most"),
-    [(1, [], 9), (2, [], 13), (2, ["--no-exact"], 12)],
-    ids=["one", "two", "inexact"],
+    [
+        (1, [], 9),
+        (2, [], 13),
+        (2, ["--no-exact"], 12),
+        (1, ["--quantization", "wint4", "--kv-cache-dtype", "int8"], 13),
+    ],
+    ids=["one", "two", "inexact", "quantized"],
 )
 def test_launches_in_a_decode_layer(tmp_path, ranks, flags, most):
     one, two = (launches_in_a_decode_step(tmp_path, layers, ranks, flags) for layers in (1, 2))

@@ -22,23 +22,29 @@ HITS, OUT, IN = (
 
 
 @functools.cache
-def plain_run():
-    with GpuServer(MODEL, "--enforce-eager", "--max-num-seqs", 1, "--no-enable-prefix-caching") as server:
+def plain_run(*flags):
+    with GpuServer(
+        MODEL, *flags, "--enforce-eager", "--max-num-seqs", 1, "--no-enable-prefix-caching"
+    ) as server:
         return [generate(server, [prompt], n=2, **FIELDS) for prompt in PROMPTS]
 
 
-def cached_blocks(server, index):
+def cached_blocks(server, index, *flags):
     """Runs a prompt, checks its bits, and returns how many of its blocks were not computed."""
     before = server.metric(HITS)
-    assert generate(server, [PROMPTS[index]], n=2, **FIELDS) == plain_run()[index]
+    assert generate(server, [PROMPTS[index]], n=2, **FIELDS) == plain_run(*flags)[index]
     return (server.metric(HITS) - before) / 16
 
 
 @needs_plugin
-@pytest.mark.parametrize("ranks", [1, 2], ids=["alone", "two-ranks"])
-def test_evicted_prompts_come_back_with_equal_bits(ranks):
-    with GpuServer(MODEL, *SMALL_POOL, "--swap-space", 0.01, ranks=ranks) as server:
-        assert [cached_blocks(server, index) for index in (0, 1, 2, 0, 1, 2)] == [0, 0, 0, 4, 4, 4]
+@pytest.mark.parametrize(
+    ("ranks", "flags"),
+    [(1, []), (2, []), (1, ["--kv-cache-dtype", "int8"])],
+    ids=["alone", "two-ranks", "int8"],
+)
+def test_evicted_prompts_come_back_with_equal_bits(ranks, flags):
+    with GpuServer(MODEL, *flags, *SMALL_POOL, "--swap-space", 0.01, ranks=ranks) as server:
+        assert [cached_blocks(server, index, *flags) for index in (0, 1, 2, 0, 1, 2)] == [0, 0, 0, 4, 4, 4]
         assert server.metric(OUT) == 12
         assert server.metric(IN) == 12
 

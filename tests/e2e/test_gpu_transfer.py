@@ -53,13 +53,15 @@ def instance(role, *flags, **options):
 
 
 @functools.cache
-def plain_run():
-    with GpuServer(MODEL, "--enforce-eager", "--max-num-seqs", 1, "--no-enable-prefix-caching") as server:
+def plain_run(*flags):
+    with GpuServer(
+        MODEL, *flags, "--enforce-eager", "--max-num-seqs", 1, "--no-enable-prefix-caching"
+    ) as server:
         return [[generate(server, [prompt], **fields) for prompt in PROMPTS] for fields in SETTINGS]
 
 
-def check_prompt(server, index):
-    assert generate(server, [PROMPTS[index]], **SETTINGS[0]) == plain_run()[0][index]
+def check_prompt(server, index, *flags):
+    assert generate(server, [PROMPTS[index]], **SETTINGS[0]) == plain_run(*flags)[0][index]
 
 
 @pytest.mark.parametrize("protocol", ["ipc", "tcp"])
@@ -80,6 +82,16 @@ def test_equal_bits_between_unequal_rank_counts(tmp_path, protocol, prefill_rank
             copies = [any("copy_pieces" in line for line in lines) for lines in (sender, receiver)]
             assert copies == [protocol == "tcp", True]
             assert count(sender + receiver, "stray") == 0
+
+
+@pytest.mark.parametrize("protocol", ["ipc", "tcp"])
+def test_equal_bits_with_an_int8_cache(protocol):
+    int8 = ["--kv-cache-dtype", "int8"]
+    flags = [*int8, "--cache-transfer-protocol", protocol, "--block-size", 5]
+    with paired(instance("prefill", *flags, ranks=2), instance("decode", *flags, first_gpu=2)) as pair:
+        with pair.transfers(protocol):
+            check_prompt(pair.front, 0, *int8)
+        assert pair.decode.metric(ROWS) == 2 * 6
 
 
 @needs_simulator

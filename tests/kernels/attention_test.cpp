@@ -41,11 +41,9 @@ constexpr Problem kInt8Problems[] = {{{DType::kBFloat16, 3, 1, 64, 0, false, 0.8
                                      {{DType::kFloat16, 2, 1, 8, 0, false, 30, true}, {520, 5}},
                                      {{DType::kBFloat16, 2, 1, 18, 40, false, 0.8F, true}, {300, 60}}};
 
-bool has_int8_cache(const Device& device) { return !device.own_memory(); }
-
-std::vector<Problem> problems_for(const Device& device) {
+std::vector<Problem> all_problems() {
   std::vector<Problem> problems(std::begin(kProblems), std::end(kProblems));
-  if (has_int8_cache(device)) std::ranges::copy(kInt8Problems, std::back_inserter(problems));
+  std::ranges::copy(kInt8Problems, std::back_inserter(problems));
   return problems;
 }
 
@@ -67,7 +65,7 @@ std::vector<float> attend(Device& device, const Layer& layer, const std::vector<
 }
 
 TEST_P(AttentionTest, AgreesWithTheReference) {
-  for (const auto& [asked, sequence] : problems_for(*device_)) {
+  for (const auto& [asked, sequence] : all_problems()) {
     SCOPED_TRACE(testing::Message() << sequence.tokens << " tokens, heads of " << asked.dim);
     const Layer layer = layer_for(*device_, asked);
     const DType type = device_->activation_type(layer.dtype);
@@ -75,8 +73,8 @@ TEST_P(AttentionTest, AgreesWithTheReference) {
     CachedSequences ours(*device_, layer, {sequence}, inputs), theirs(reference_, layer, {sequence}, inputs);
     EXPECT_TRUE(agrees(ours.queries(), theirs.queries(), type, 2e-6F));
     // In 16 bits, a key that lies on a rounding boundary may be stored one step apart. A GPU also rounds the
-    // softmax's weights.
-    const float slack = on_gpu()                         ? rounding_error(type)
+    // softmax's weights, and what an int8 key stands for, which moves a score in proportion to the scale.
+    const float slack = on_gpu() ? (layer.int8 ? 1 + layer.scale : 1) * rounding_error(type)
                         : in_tiles(*device_, layer)      ? rounding_error(DType::kBFloat16)
                         : layer.dtype == DType::kFloat32 ? 5e-6F
                                                          : 1e-3F;
@@ -106,7 +104,6 @@ std::vector<float> attend_alone(Device& device, DType weights, KvLayer cache,
 
 // Without the Hadamard matrix, or with one scale for several tokens, the small elements would all be zero.
 TEST_P(AttentionTest, Int8IsNearFloatDespiteALargeChannelAndALargeToken) {
-  if (!has_int8_cache(*device_)) GTEST_SKIP() << "it has no int8 cache";
   constexpr size_t kRows = 32, kDim = 128;
   std::vector<float> values = seeded_values(1, kRows * 3 * kDim), unturned(kRows * kDim);
   for (size_t row = 0; row < kRows; ++row) {
@@ -124,7 +121,7 @@ TEST_P(AttentionTest, Int8IsNearFloatDespiteALargeChannelAndALargeToken) {
 }
 
 TEST_P(AttentionTest, HasTheSameBitsForAnyChunksAndBlocks) {
-  for (const auto& [layer, sequence] : problems_for(*device_)) {
+  for (const auto& [layer, sequence] : all_problems()) {
     const std::vector<float> expected = attend(*device_, layer, {sequence}, kWhole);
     for (const auto& [block_size, rows] : {std::pair{1, 7}, {48, 1}, {21, 4}, {512, 2}}) {
       EXPECT_TRUE(same_bits(attend(*device_, layer, {sequence}, rows, {.block_size = block_size}), expected))
@@ -175,7 +172,6 @@ TEST_P(AttentionTest, HasTheSameBitsForAnyShareOfTheHeads) {
 TEST_P(AttentionTest, AValueThatIsNotFiniteSpoilsOnlyTheRowsThatSeeIt) {
   constexpr int kRows = 21, kBad = 10, kWindow = 6;
   for (const DType dtype : {DType::kFloat16, DType::kBFloat16, DType::kInt8}) {
-    if (dtype == DType::kInt8 && !has_int8_cache(*device_)) continue;
     const bool half = dtype != DType::kBFloat16;
     const int dim = half ? 128 : 10;
     const auto attend = [&](const std::vector<float>& values) {
@@ -228,7 +224,7 @@ TEST_P(AttentionTest, StoresNothingForRowsOfPadding) {
 }
 
 TEST_P(AttentionModel, TheScalarModelHasTheBitsOfEachInstructionSet) {
-  for (const auto& [layer, sequence] : problems_for(*device_)) {
+  for (const auto& [layer, sequence] : all_problems()) {
     EXPECT_TRUE(same_bits(attend(*device_, layer, {sequence}, 5), attend(*model_, layer, {sequence}, 5)));
   }
 }

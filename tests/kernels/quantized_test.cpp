@@ -42,6 +42,8 @@ double least_noise(WeightFormat format) {
   return format == WeightFormat::kInt4 ? 0.009497 : format == WeightFormat::kInt5 ? 0.002499 : 0.000083;
 }
 
+double rounding_noise(DType dtype) { return std::pow(rounding_error(dtype), 2) / 4; }
+
 Values part(const Values& matrix, int cols, Range rows, std::optional<Range> columns = {}) {
   const Range taken = columns.value_or(Range{0, cols});
   Values values;
@@ -123,7 +125,8 @@ TEST_P(QuantizedTest, HoldsWeightsOfAnyDistributionAsWellAsItsBitsAllow) {
   for (const Values& weights : {normal_values(1, kOutputs, kInputs), rounded(heavy_tailed, kType), tiny}) {
     for (const WeightFormat format : kFormats) {
       const double found = noise(held(*device_, format, kInputs, weights), weights);
-      EXPECT_LT(found, 1.03 * least_noise(format)) << code_bits(format) << " bits";
+      EXPECT_LT(found, 1.03 * least_noise(format) + rounding_noise(device_->activation_type(kType)))
+          << code_bits(format) << " bits";
       EXPECT_GT(found, 0.5 * least_noise(format)) << code_bits(format) << " bits";
     }
   }
@@ -144,7 +147,9 @@ TEST_P(QuantizedTest, AProductIsThatOfTheWeightsHeldButForTheRoundingOfItsInputs
         const Values x = normal_values(4, rows, inputs), got = layer.times(*device_, format, x);
         layer.weights = held(*device_, format, inputs, layer.weights, layer.energy);
         if (gated) layer.gate = held(*device_, format, inputs, layer.gate, layer.energy);
-        EXPECT_LT(noise(got, layer.times(reference_, WeightFormat::kExact, x)), gated ? 3e-4 : 1.2e-4)
+        // A CPU rounds inputs to 8 bits. A GPU rounds sums and outputs to 16, as `held` does the weights.
+        const double most = (on_gpu() ? 4 * rounding_noise(kType) : 1.2e-4) * (gated ? 2.5 : 1);
+        EXPECT_LT(noise(got, layer.times(reference_, WeightFormat::kExact, x)), most)
             << code_bits(format) << " bits, " << rows << 'x' << inputs << 'x' << outputs << ", gated "
             << gated;
       }

@@ -1,5 +1,6 @@
 """Measures a GPU server through its HTTP API, on random weights of Llama-3.1-8B's shape, with and without
---no-exact. Under --tiny the model and the workloads are toys, and the figures mean nothing.
+--no-exact; or with --quantized, in the integer formats. Under --tiny the model and the workloads are toys,
+and the figures mean nothing.
 """
 
 import argparse
@@ -24,6 +25,7 @@ LLAMA_8B = {
     "num_key_value_heads": 8,
     "head_dim": 128,
     "vocab_size": 128256,
+    "max_position_embeddings": 8192,
 }
 TINY = LLAMA_8B | {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 1, "vocab_size": 400}
 TINY |= {"num_attention_heads": 4, "num_key_value_heads": 1}
@@ -36,9 +38,16 @@ class Workload:
     prompt_tokens: int
     new_tokens: int
     rounds: int  # after one that is not counted, in which kernels are probed and graphs recorded
+    cached: bool = False  # every round has the same prompts, so that only decoding is timed
 
 
 TOYS = {"one stream": Workload(1, 1, 4, 4, rounds=1), "bulk": Workload(2, 2, 4, 3, rounds=1)}
+LONG, LONG_TOY = (
+    Workload(1, 16, 4096, 128, rounds=1, cached=True),
+    Workload(1, 2, 20, 3, rounds=1, cached=True),
+)
+# Of a gated matrix, and of any other.
+BITS = {"none": (16, 16), "wint8": (8, 8), "wint4": (4, 5)}
 
 
 def full_workloads(bandwidth: float) -> dict[str, Workload]:
@@ -60,11 +69,13 @@ def write_model(shape: dict[str, int], parent: Path) -> Path:
     return folder
 
 
-def bytes_read_for_a_token(shape: dict[str, int]) -> int:
+def bytes_read_for_a_token(shape: dict[str, int], quantization: str) -> int:
     """Every matrix but the embedding."""
     attention = 2 * (shape["num_attention_heads"] + shape["num_key_value_heads"]) * shape["head_dim"]
-    rows = shape["num_hidden_layers"] * (attention + 3 * shape["intermediate_size"]) + shape["vocab_size"]
-    return 2 * rows * shape["hidden_size"]
+    gated_rows = shape["num_hidden_layers"] * 2 * shape["intermediate_size"]
+    rows = shape["num_hidden_layers"] * (attention + shape["intermediate_size"]) + shape["vocab_size"]
+    gated_bits, bits = BITS[quantization]
+    return (gated_bits * gated_rows + bits * rows) * shape["hidden_size"] // 8
 
 
 def output_tokens_a_second(server: Server, work: Workload, ids: random.Random) -> float:
@@ -72,6 +83,8 @@ def output_tokens_a_second(server: Server, work: Workload, ids: random.Random) -
         reply = server.complete(prompts, max_tokens=work.new_tokens, temperature=0, ignore_eos=True)
         return int(reply["usage"]["completion_tokens"])
 
+    if work.cached:
+        ids = random.Random(1)
     requests = [
         [ids.choices(range(3, 300), k=work.prompt_tokens) for _ in range(work.prompts)]
         for _ in range(work.requests)
@@ -93,22 +106,44 @@ def measure(model: Path, workloads: dict[str, Workload], *flags: str) -> dict[st
         }
 
 
+def report(model: Path, workloads: dict[str, Workload], method: str, bandwidth: float) -> dict[str, float]:
+    speeds = measure(model, workloads, "--quantization", method)
+    start = "*" if method == "none" else f"* {method},"
+    for name, work in workloads.items():
+        print(f"{start} {name}: {speeds[name]:.1f} tokens/s over {work.requests * work.prompts} sequence(s)")
+    shape = json.loads((model / "config.json").read_text())
+    share = speeds["one stream"] * bytes_read_for_a_token(shape, method) / bandwidth
+    print(f"{start} one stream reads weights at {share:.1%} of {bandwidth / 1e9:.0f} GB/s")
+    return speeds
+
+
+def compare_exactness(model: Path, workloads: dict[str, Workload], bandwidth: float) -> None:
+    exact = report(model, workloads, "none", bandwidth)  # first, in case time runs out
+    for name, speed in measure(model, workloads, "--no-exact").items():
+        print(f"* {name}: {speed:.1f} with --no-exact; the promise costs {1 - exact[name] / speed:.1%}")
+
+
+def compare_formats(model: Path, workloads: dict[str, Workload], long: Workload, bandwidth: float) -> None:
+    name = "long context"
+    report(model, workloads, "wint8", bandwidth)
+    wide = report(model, workloads | {name: long}, "wint4", bandwidth)[name]
+    narrow = measure(model, {name: long}, "--quantization", "wint4", "--kv-cache-dtype", "int8")[name]
+    print(f"* wint4, {name}: {narrow:.1f} with an int8 cache, {narrow / wide:.2f} times as fast")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bandwidth", type=float, required=True, help="bytes a second, from gpu_limits")
     parser.add_argument("--tiny", action="store_true")
+    parser.add_argument("--quantized", action="store_true")
     arguments = parser.parse_args()
     shape, workloads = (TINY, TOYS) if arguments.tiny else (LLAMA_8B, full_workloads(arguments.bandwidth))
     with tempfile.TemporaryDirectory() as parent:
         model = write_model(shape, Path(parent))
-        # These come out first, in case time runs out.
-        exact = measure(model, workloads)
-        for name, work in workloads.items():
-            print(f"* {name}: {exact[name]:.1f} tokens/s over {work.requests * work.prompts} sequence(s)")
-        share = exact["one stream"] * bytes_read_for_a_token(shape) / arguments.bandwidth
-        print(f"* one stream reads weights at {share:.1%} of {arguments.bandwidth / 1e9:.0f} GB/s")
-        for name, speed in measure(model, workloads, "--no-exact").items():
-            print(f"* {name}: {speed:.1f} with --no-exact; the promise costs {1 - exact[name] / speed:.1%}")
+        if arguments.quantized:
+            compare_formats(model, workloads, LONG_TOY if arguments.tiny else LONG, arguments.bandwidth)
+        else:
+            compare_exactness(model, workloads, arguments.bandwidth)
 
 
 if __name__ == "__main__":

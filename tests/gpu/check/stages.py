@@ -43,6 +43,7 @@ def plan(bandwidth: float) -> list[Stage]:
     kernels, collectives = PROGRAMS / "gpu_kernels_test", PROGRAMS / "gpu_collectives_test"
     others = sorted(set(PROGRAMS.glob("*_test")) - {kernels, collectives})
     speed = [sys.executable, Path(__file__).with_name("speed.py"), "--bandwidth", bandwidth]
+    speed += ["--tiny"] if SIMULATED else []
     sanitizer = shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer")
     no_sanitizer = "it needs a real GPU" if SIMULATED else "" if sanitizer else "it is not installed"
 
@@ -58,9 +59,11 @@ def plan(bandwidth: float) -> list[Stage]:
 
     return [
         Stage(kernels.name, [kernels], 60, alone=True),
-        Stage("speed", [*speed, *(["--tiny"] if SIMULATED else [])], 200, alone=True),
+        Stage("speed", speed, 200, alone=True),
+        Stage("quantized-speed", [*speed, "--quantized"], 150, alone=True),
         Stage("one-rank", pytest("numbers", "-k", "not ranks"), 240),
         Stage("ranks", pytest("numbers", "-k", "ranks"), 180),
+        Stage("quantized", pytest("quantized"), 180),
         Stage("transfer", pytest("transfer"), 240),
         Stage("swap", pytest("swap"), 120),
         Stage(collectives.name, [collectives], 360),

@@ -118,6 +118,9 @@
   FORM("add.rn.sat.f32 d, a, b;", std::isnan(fa + fb) ? Near{0} : Near{std::clamp(fa + fb, 0.0F, 1.0F)}) \
   FORM("add.rn.f64 D, A, 0dBFF8000000000000;", FA - 1.5) \
   FORM("sub.rn.f32 d, a, b;", fa - fb) \
+  FORM("sub.rn.f16x2 d, a, b;", \
+       nearest(value_of(a >> 16, kFloat16) - value_of(b >> 16, kFloat16), kFloat16) << 16 | \
+       nearest(value_of(a, kFloat16) - value_of(b, kFloat16), kFloat16)) \
   FORM("mul.rn.f32 d, a, b;", fa * fb) \
   FORM("mul.rm.f32 d, a, b;", float_below(double{fa} * fb)) \
   FORM("mul.rp.f32 d, a, b;", -float_below(-double{fa} * fb)) \

@@ -1,7 +1,9 @@
-// Arithmetic on float and double. An approximate instruction gives the host's nearly exact result.
+// Arithmetic on float and double, and one form on halves. An approximate instruction gives the host's nearly
+// exact result.
 #include <cfenv>
 #include <cmath>
 
+#include "kernels/dtype.h"
 #include "tests/simulator/ptx/comparison.h"
 
 namespace baton::sim {
@@ -100,6 +102,20 @@ Run decode_arithmetic(Decoder& decoder, Type type) {
   return nullptr;
 }
 
+/// Float has bits enough that rounding twice changes nothing.
+uint32_t half_difference(uint16_t a, uint16_t b) {
+  const float difference = widen(Float16{a}) - widen(Float16{b});
+  return std::isnan(difference) ? 0x7FFF : narrow<Float16>(difference).bits;
+}
+
+Run decode_half_pairs(Decoder& decoder, Type type) {
+  if (decoder.opcode() != "sub") return nullptr;
+  decoder.take("rn");
+  decoder.operands(type, {type, type});
+  return lanewise(
+      [](uint32_t a, uint32_t b) { return half_difference(a >> 16, b >> 16) << 16 | half_difference(a, b); });
+}
+
 }  // namespace
 
 bool take_rounding(Decoder& decoder) {
@@ -123,10 +139,12 @@ Run saturate() {
 
 bool decode_float(Decoder& decoder) {
   const std::optional<Type> type = decoder.peek_type();
-  if (type != kF32 && type != kF64) return false;
+  constexpr Type kHalfPair{Type::kHalf, 32};
+  if (type != kF32 && type != kF64 && type != kHalfPair) return false;
   decoder.take_type();
-  const Run run =
-      type == kF32 ? decode_arithmetic<float>(decoder, kF32) : decode_arithmetic<double>(decoder, kF64);
+  const Run run = type == kF32   ? decode_arithmetic<float>(decoder, kF32)
+                  : type == kF64 ? decode_arithmetic<double>(decoder, kF64)
+                                 : decode_half_pairs(decoder, kHalfPair);
   if (run == nullptr) decoder.refuse("the instruction is not known");
   decoder.instruction().run = run;
   return true;
