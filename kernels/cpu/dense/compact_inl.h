@@ -35,7 +35,7 @@ class PanelReader {
     if (fourth_ == nullptr) [[likely]] {
       V::expand(next_, next_ + plane_, next_ + 2 * plane_, table_, bytes);
     } else {
-      for (int plane = 0; plane < 4; ++plane) {
+      for (int64_t plane = 0; plane < 4; ++plane) {
         const uint8_t* from = plane < 3 ? next_ + plane * plane_ : fourth_;
         BATON_UNROLL
         for (int i = 0; i < kStepBytes; i += kLine)
