@@ -25,6 +25,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # g++ 12 reports overlaps that cannot happen inside std::string's operator+ (GCC bug 105651).
   add_cxx_options(-Wno-restrict)
 endif()
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  # char is then what it is on x86-64. The notes are of calling conventions that changed before g++ 11.
+  add_cxx_options(-fsigned-char -Wno-psabi)
+endif()
 if(BATON_SANITIZE)
   add_cxx_options(-fsanitize=${BATON_SANITIZE} -fno-sanitize-recover=all -O1 -g1 -fno-var-tracking)
   add_link_options(-fsanitize=${BATON_SANITIZE})

@@ -10,6 +10,9 @@ add_custom_target(gpu_programs)  # all that tests/gpu-check runs
 # Each folder of tests describes itself.
 file(GLOB_RECURSE lists CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*/CMakeLists.txt)
 list(REMOVE_ITEM lists ${CMAKE_CURRENT_LIST_FILE})
+if(BATON_KERNELS_ONLY)
+  set(lists ${CMAKE_CURRENT_SOURCE_DIR}/kernels/CMakeLists.txt)
+endif()
 foreach(list ${lists})
   get_filename_component(folder ${list} DIRECTORY)
   file(RELATIVE_PATH name ${CMAKE_CURRENT_SOURCE_DIR} ${folder})

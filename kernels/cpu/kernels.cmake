@@ -49,4 +49,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   baton_cpu_kernels(baton_kernels amx VECTOR Avx512<true> HEADER avx512.h TILES Amx TILES_HEADER kernels/cpu/simd/amx.h
                     FEATURES ${avx512},avx512bf16,avx512vnni,avx512vbmi,avx512vbmi2
                     BYTES Vnni FAMILIES dense attention)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  baton_cpu_kernels(baton_kernels neon VECTOR Neon HEADER neon.h BYTES Neon FAMILIES dense attention rows)
+  baton_cpu_kernels(baton_kernels neon_dot VECTOR Neon HEADER neon.h FEATURES arch=armv8.2-a+dotprod BYTES Neon)
 endif()

@@ -4,6 +4,8 @@
 #include <cpuid.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 #include <algorithm>
@@ -52,6 +54,12 @@ static bool may_use_tiles() {
   return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && (edx & kBf16TileInt8) == kBf16TileInt8 &&
          syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 }
+#elif defined(__aarch64__)
+BATON_DECLARE_KERNELS(neon)
+BATON_DECLARE_KERNELS(neon_dot)
+
+constexpr Path kNeonPath{"neon", 25e9, &neon::kDense, &neon::kAttention, &neon::kRows, &neon::kInteger};
+constexpr Path kNeonDotPath{"neon-dot", 45e9, &neon::kDense, &neon::kAttention, &neon::kRows, &neon_dot::kInteger};
 #endif
 
 std::vector<const Path*> available_paths() {
@@ -69,6 +77,9 @@ std::vector<const Path*> available_paths() {
   if (vnni) paths.push_back(&kAvx512VnniPath);
   if (avx512) paths.push_back(&kAvx512Path);
   if (avx2) paths.push_back(&kAvx2Path);
+#elif defined(__aarch64__)
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) paths.push_back(&kNeonDotPath);
+  paths.push_back(&kNeonPath);
 #endif
   paths.push_back(&kPortablePath);
   return paths;

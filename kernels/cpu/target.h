@@ -20,7 +20,7 @@
 // The build defines BATON_ISA (a namespace), BATON_FEATURES, and BATON_VECTOR with its BATON_VECTOR_HEADER.
 // Where there are tile registers, it also defines BATON_TILES with its BATON_TILES_HEADER.
 #define BATON_PRAGMA(text) _Pragma(#text)
-#if !defined(BATON_FEATURES)
+#if !defined(BATON_FEATURES) || defined(__ARM_FEATURE_DOTPROD)  // Arm's pragma would lower such a target
 #define BATON_BEGIN_TARGET
 #define BATON_END_TARGET
 #elif defined(__clang__)

@@ -16,6 +16,6 @@ baton_cpu_kernels(baton_modelled_paths amx_model VECTOR "Scalar<true,32,true>" H
                   TILES TileModel TILES_HEADER tests/kernels/tile_model.h BYTES Portable
                   FAMILIES dense attention OPTIONS -O1)
 
-baton_test(kernels_test SOURCES cpu_devices.cpp cpu_test.cpp dense_test.cpp host_copier_test.cpp
+baton_test(kernels_test SOURCES cpu_devices.cpp cpu_test.cpp dense_test.cpp dot_loops_test.cpp host_copier_test.cpp
            self_check_test.cpp thread_pool_test.cpp
            LINK kernel_suite baton_modelled_paths)

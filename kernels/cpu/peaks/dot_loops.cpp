@@ -1,10 +1,6 @@
 // The loops are in assembly, so that no compiler or sanitizer has a say in a limit.
 #include "kernels/cpu/peaks/dot_loops.h"
 
-#if defined(__aarch64__)
-#include <sys/auxv.h>
-#endif
-
 namespace baton::cpu {
 namespace {
 
@@ -92,11 +88,10 @@ DotLoops amx_loops() {
   }
 #define BATON_SUMS "0,1,2,3,4,5,6,7,16,17,18,19,20,21,22,23"
 
-DotLoops neon_loops() {
+DotLoops neon_loops(bool dot) {
   DotLoops loops{.float32 = {"fmla", 16 * 8, BATON_DOT_LOOP("", "fmla", "4s", "4s")},
                  .int8 = {"smlal", 16 * 16, BATON_DOT_LOOP("", "smlal", "8h", "8b")}};
-  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0)
-    loops.int8 = {"sdot", 16 * 32, BATON_DOT_LOOP("+dotprod", "sdot", "4s", "16b")};
+  if (dot) loops.int8 = {"sdot", 16 * 32, BATON_DOT_LOOP("+dotprod", "sdot", "4s", "16b")};
   return loops;
 }
 
@@ -110,7 +105,7 @@ DotLoops dot_loops([[maybe_unused]] std::string_view path) {
   if (path.starts_with("avx512")) return avx512_loops(path != "avx512", path.ends_with("bf16"));
   return path.starts_with("avx2") ? avx2_loops() : DotLoops{};
 #elif defined(__aarch64__)
-  return neon_loops();  // every such processor has them
+  return neon_loops(path == "neon-dot");  // the compiler uses NEON for the portable path too
 #else
   return {};
 #endif

@@ -4,9 +4,6 @@
 #include <set>
 #include <sstream>
 
-#include "kernels/cpu/cpu_device.h"
-#include "kernels/cpu/path.h"
-#include "kernels/cpu/peaks/dot_loops.h"
 #include "launch/bench/profile.h"
 #include "launch/bench/report.h"
 #include "launch/command_line.h"
@@ -70,18 +67,6 @@ TEST(Limits, EqualACountOfEveryRowAndPosition) {
     ASSERT_EQ(cost.bytes, 5000 + 11 * read.size()) << trial;
     ASSERT_EQ(cost.operations, 2000 * std::ssize(rows) + int64_t{140} * sequences + int64_t{12} * pairs)
         << trial;
-  }
-}
-
-TEST(Limits, EveryPathWithVectorsHasLoopsThatRun) {
-  const std::vector<std::byte> operands(cpu::DotLoop::kOperandBytes, std::byte{0x3C});
-  for (const cpu::Path* path : cpu::available_paths()) {
-    if (path->name.starts_with("portable")) continue;
-    const cpu::DotLoops loops = cpu::dot_loops(path->name);
-    ASSERT_TRUE(loops.float32.run != nullptr && loops.int8.run != nullptr) << path->name;
-    for (const cpu::DotLoop& loop : {loops.float32, loops.bfloat16, loops.int8}) {
-      if (loop.run != nullptr) loop.run(3, operands.data());
-    }
   }
 }
 
