@@ -59,7 +59,8 @@ BATON_DECLARE_KERNELS(neon)
 BATON_DECLARE_KERNELS(neon_dot)
 
 constexpr Path kNeonPath{"neon", 25e9, &neon::kDense, &neon::kAttention, &neon::kRows, &neon::kInteger};
-constexpr Path kNeonDotPath{"neon-dot", 45e9, &neon::kDense, &neon::kAttention, &neon::kRows, &neon_dot::kInteger};
+constexpr Path kNeonDotPath{"neon-dot",        45e9,         &neon::kDense,
+                            &neon::kAttention, &neon::kRows, &neon_dot::kInteger};
 #endif
 
 std::vector<const Path*> available_paths() {

@@ -10,7 +10,8 @@ namespace baton::cpu::integer {
 /// `kDot`: whether there is sdot, which does the work of four instructions of Armv8.0.
 template <bool kDot>
 struct NeonLine {
-  static constexpr int kFloats = 4, kRows = 4, kSums = 4, kOffset = 0;
+  static constexpr int kFloats = 4, kRows = 4, kOffset = 0;
+  static constexpr int kSums = 2;  // with more, unpacking two panels of 5 bits at once would spill them
 
   int8x16_t q0, q1, q2, q3;
 
@@ -54,7 +55,10 @@ struct NeonLine {
   struct Sums {
     int32x4_t q0, q1, q2, q3;
 
-    BATON_INLINE static Sums zero() { return {}; }
+    BATON_INLINE static Sums zero() {
+      const int32x4_t zeros = vdupq_n_s32(0);
+      return {zeros, zeros, zeros, zeros};
+    }
     BATON_INLINE void add_products(NeonLine x, NeonLine weights) {
       add_quarter(q0, x.q0, weights.q0);
       add_quarter(q1, x.q0, weights.q1);

@@ -50,7 +50,7 @@ struct PortableBytes {
     std::array<int32_t, 16> lanes;
 
     static Sums zero() { return {}; }
-    /// Each lane gains the products of its four bytes. No level is -128.
+    /// Each lane gains the products of its four bytes. `x` is a broadcast, and no level is -128.
     void add_products(const PortableBytes& x, const PortableBytes& weights) {
       for (int i = 0; i < 64; ++i) lanes[i / 4] += x.bytes[i] * weights.bytes[i];
     }

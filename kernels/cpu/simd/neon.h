@@ -79,8 +79,9 @@ struct Neon {
   /// Neither fmax nor fmaxnm gives b where either is NaN.
   BATON_INLINE static Neon max(Neon a, Neon b) { return if_less(b, a, a, b); }
   BATON_INLINE static Neon if_less(Neon a, Neon b, Neon yes, Neon no) {
-    return each([](auto x, auto y, auto first, auto second) { return vbslq_f32(vcltq_f32(x, y), first, second); },
-                a, b, yes, no);
+    return each(
+        [](auto x, auto y, auto first, auto second) { return vbslq_f32(vcltq_f32(x, y), first, second); }, a,
+        b, yes, no);
   }
   BATON_INLINE Neon to_exponent() const {
     return each([](float32x4_t x) { return vreinterpretq_f32_u32(vreinterpretq_u32_f32(x) << 23); }, *this);
@@ -106,7 +107,8 @@ struct Neon {
  private:
   template <class Function, class... Vectors>
   BATON_INLINE static Neon each(Function function, Vectors... vectors) {
-    return {function(vectors.q0...), function(vectors.q1...), function(vectors.q2...), function(vectors.q3...)};
+    return {function(vectors.q0...), function(vectors.q1...), function(vectors.q2...),
+            function(vectors.q3...)};
   }
 
   BATON_INLINE static void add_product(float32x4_t& sum, float a, float32x4_t b) {

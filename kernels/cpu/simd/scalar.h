@@ -90,8 +90,8 @@ struct Scalar {
       return kFused ? std::fma(a.lanes[i], b.lanes[i], c.lanes[i]) : a.lanes[i] * b.lanes[i] + c.lanes[i];
     });
   }
-  /// The same, in place. The instruction sets spell it out, since a compiler that is free to reorder a full
-  /// tile of these runs out of registers.
+  /// The same, in place, for an `a` that all() made. The instruction sets spell it out, since a compiler that
+  /// is free to reorder a full tile of these runs out of registers.
   void add_product(Scalar a, Scalar b) { *this = fma(a, b, *this); }
   /// b where either is NaN.
   static Scalar max(Scalar a, Scalar b) {
