@@ -11,7 +11,10 @@ namespace {
 
 std::vector<const cpu::Path*> paths() {
   std::vector<const cpu::Path*> all = cpu::available_paths();
-  all.insert(all.end(), {&kAvx512Model, &kAvx512Bf16Model, &kAmxModel});
+  all.push_back(&kAvx512Model);
+#if defined(__x86_64__)
+  all.insert(all.end(), {&kAvx512Bf16Model, &kAmxModel});
+#endif
   return all;
 }
 
@@ -47,8 +50,9 @@ std::vector<std::string> modelled_names() {
 }
 
 std::unique_ptr<Device> make_model_of(const std::string& name) {
-  if (name == "amx") return cpu::make_device(kAmxModel, 1);
-  return cpu::make_device(path_named(name).dense->round_row != nullptr ? kAvx512Bf16Model : kAvx512Model, 1);
+  if (name == "amx") return make_named_device("amx_model", 1);
+  const bool rounds = path_named(name).dense->round_row != nullptr;
+  return make_named_device(rounds ? "avx512_bf16_model" : "avx512_model", 1);
 }
 
 }  // namespace baton::test

@@ -49,7 +49,7 @@ TEST(PathChoice, StepsDownWithAWarningFromAPathThatDisagrees) {
 }
 
 TEST(PathChoice, APathCanBeAskedForByName) {
-  const std::vector<const cpu::Path*> paths{&test::kAvx512Bf16Model, &test::kAvx512Model};
+  const std::vector<const cpu::Path*> paths{&cpu::kPortablePath, &test::kAvx512Model};
   EXPECT_EQ(cpu::make_checked_device(paths, "avx512-model", 1)->numerics(), "cpu avx512-model");
   EXPECT_THAT(test::rejection([&] { cpu::make_checked_device(paths, "amx", 1); }),
               HasSubstr("BATON_CPU_PATH is 'amx'"));

@@ -13,6 +13,7 @@ namespace baton::test {
 constinit const cpu::Path kAvx512Model{"avx512-model",      1e9,
                                        &cpu::model::kDense, &cpu::model::kAttention,
                                        &cpu::model::kRows,  &cpu::model::kInteger};
+#if defined(__x86_64__)
 constinit const cpu::Path kAvx512Bf16Model{"avx512-bf16-model",      1e9,
                                            &cpu::bf16_model::kDense, &cpu::bf16_model::kAttention,
                                            &cpu::model::kRows,       &cpu::model::kInteger};
@@ -22,5 +23,6 @@ constinit const cpu::Path kAmxModel{"amx-model",
                                     &cpu::amx_model::kAttention,
                                     &cpu::model::kRows,
                                     &cpu::amx_model::kInteger};
+#endif
 
 }  // namespace baton::test

@@ -6,6 +6,7 @@
 
 namespace baton::test {
 
+/// The last two are built only on x86-64.
 extern const cpu::Path kAvx512Model, kAvx512Bf16Model, kAmxModel;
 
 }  // namespace baton::test
