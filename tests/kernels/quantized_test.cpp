@@ -230,7 +230,8 @@ TEST_P(QuantizedModel, TheScalarModelHasTheBitsOfEachInstructionSet) {
   for (const WeightFormat format : kFormats) {
     for (const int rows : {1, 37}) {
       const Values x = normal_values(4, rows, layer.inputs);
-      EXPECT_TRUE(same_bits(layer.times(*device_, format, x), layer.times(*model_, format, x)));
+      EXPECT_TRUE(same_bits(layer.times(*device_, format, x), layer.times(*model_, format, x)))
+          << code_bits(format) << " bits, " << rows << " rows";
     }
   }
 }
