@@ -20,7 +20,7 @@ constexpr int head_stride(const KvLayer& layer) { return round_up(layer.head_dim
 constexpr int int8_stride(const KvLayer& layer) { return round_up(layer.head_dim, 16); }
 constexpr int int8_scales(const KvLayer& layer) { return 2 * layer.block_size * int8_stride(layer); }
 constexpr int int8_head_bytes(const KvLayer& layer) {
-  return round_up<int>(int8_scales(layer) + 2 * layer.block_size * sizeof(float), 16);
+  return round_up<int>(int8_scales(layer) + sizeof(float) * 2 * layer.block_size, 16);
 }
 /// Their name, which is the same on every GPU.
 constexpr const char* kKvLayout = "cuda rows of 8";
