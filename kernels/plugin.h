@@ -13,6 +13,14 @@ void* open_plugin(const char* file, int flags, const char* what);
 /// with the reason, when there is no driver, no plugin, or a library that it needs is missing.
 void* find_in_cuda_plugin(const char* name);
 
+/// Where a worker inherits the file of the CUDA plugin that its engine has loaded. A worker may start long
+/// after its engine, when another build lies beside the program, or none.
+inline constexpr int kCudaPluginDescriptor = 4;
+/// That file, at a descriptor no lower than that, or -1 if the plugin has not been loaded.
+int cuda_plugin_file();
+/// For a worker, before it opens any file.
+void inherit_cuda_plugin();
+
 }  // namespace baton
 
 /// A declared entry point, with its type.

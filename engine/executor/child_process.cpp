@@ -13,6 +13,7 @@
 #include <system_error>
 
 #include "common/errors.h"
+#include "kernels/plugin.h"
 #include "worker/process/control.h"
 
 namespace baton {
@@ -23,7 +24,11 @@ pid_t spawn_worker(const std::filesystem::path& program, int rank, int control) 
   posix_spawn_file_actions_t files;
   ::posix_spawn_file_actions_init(&files);
   ::posix_spawn_file_actions_adddup2(&files, control, kControlDescriptor);
-  ::posix_spawn_file_actions_addclosefrom_np(&files, kControlDescriptor + 1);
+  static_assert(kCudaPluginDescriptor == kControlDescriptor + 1);
+  const int plugin = cuda_plugin_file();
+  if (plugin >= 0) ::posix_spawn_file_actions_adddup2(&files, plugin, kCudaPluginDescriptor);
+  ::posix_spawn_file_actions_addclosefrom_np(&files,
+                                             (plugin >= 0 ? kCudaPluginDescriptor : kControlDescriptor) + 1);
   ::posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
 
   sigset_t blocked;

@@ -23,7 +23,7 @@ class GpuServer(Server):
     """`model` may be a tiny checkpoint's name. Ranks share GPUs where there are too few."""
 
     def __init__(
-        self, model: Path | str, *flags: object, ranks: int = 1, env: Any = None, wait: bool = True
+        self, model: Path | str, *flags: object, ranks: int = 1, env: Any = None, **options: Any
     ) -> None:
         placement = ["--device", "cuda", "--tensor-parallel-size", ranks]
         if 0 < OWN_GPUS < ranks:
@@ -37,7 +37,7 @@ class GpuServer(Server):
             *flags,
             env={"CUDA_VISIBLE_DEVICES": VISIBLE_GPUS, **own, **(env or {})},
             prefix=[] if OWN_GPUS else ["bash", ROOT / "tests/on-simulator"],
-            wait=wait,
+            **options,
         )
 
     def __exit__(self, *exception: object) -> None:

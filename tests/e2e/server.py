@@ -43,6 +43,10 @@ def wait_until(condition: Callable[[], T | None], what: str, timeout: float = PA
     return value
 
 
+def errors_in(log: str) -> list[str]:
+    return re.findall(r"^\S+ error +(.*)$", log, re.MULTILINE)
+
+
 @dataclass(frozen=True)
 class Reply:
     status: int
@@ -151,9 +155,10 @@ class Server(Process):
         env: Mapping[str, object] | None = None,
         prefix: Sequence[object] = (),
         wait: bool = True,
+        program: Path = BATON,
     ) -> None:
         any_port = () if "--port" in flags else ("--port", 0)
-        super().__init__([*prefix, BATON, "serve", model, *any_port, *flags], env)
+        super().__init__([*prefix, program, "serve", model, *any_port, *flags], env)
         self.host, self.port = "", 0
         if wait:
             self.wait_until_ready()

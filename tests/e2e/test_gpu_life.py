@@ -2,14 +2,16 @@
 
 import functools
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from checkpoints import copy_model
 from gpu import GpuServer, Trace, count, needs_plugin, needs_simulator
 from outputs import generate
-from server import wait_until
+from server import BATON, wait_until
 from worker_kills import kill_and_await_replacement
 
 pytestmark = [needs_plugin, needs_simulator]
@@ -155,6 +157,18 @@ def test_a_killed_peer_is_named_and_replaced_in_mid_reply(flags):
         kill_and_await_replacement(server, 1)
         assert disturbed.result() == run()
         assert re.search(r"rank 1 .*SIGKILL; replacing", server.log)
+
+
+def test_new_workers_load_the_engines_plugin_whatever_is_on_disk(tmp_path):
+    program, plugin = (
+        Path(shutil.copy(BATON.parent / name, tmp_path)) for name in ("baton", "libbaton_cuda.so")
+    )
+    with GpuServer(MODEL, program=program) as server:
+        expected = generate(server, [[5]], max_tokens=2)
+        plugin.unlink()
+        plugin.write_text("half of another build")
+        kill_and_await_replacement(server)
+        assert generate(server, [[5]], max_tokens=2) == expected
 
 
 @pytest.mark.parametrize(

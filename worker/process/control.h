@@ -18,7 +18,7 @@
 namespace baton {
 
 /// Where an engine's child finds its end of the socket. It inherits no other descriptor but the standard
-/// three.
+/// three and kCudaPluginDescriptor.
 constexpr int kControlDescriptor = 3;
 
 /// The shared memory whose descriptors come with WorkerSetup, in this order.

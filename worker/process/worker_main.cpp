@@ -8,6 +8,7 @@
 #include "comm/shm_collectives.h"
 #include "common/errors.h"
 #include "common/log.h"
+#include "kernels/plugin.h"
 #include "worker/process/local_line.h"
 
 namespace baton {
@@ -67,6 +68,7 @@ void serve_engine(EngineLine& line, int rank, const CollectivesFactory& join_ran
 }
 
 int run_worker_process(int rank, const RunnerFactory& make_runner) {
+  inherit_cuda_plugin();
   LocalLine line(inherited_socket(), rank);
   tie_life_to_engine();
   const auto join_ranks = [&](const Config& config) {
