@@ -45,18 +45,30 @@ int run(const WorkerCommand& command) {
 }
 int run(const PrintCommand& command) { return std::fputs(command.text.c_str(), stdout) < 0 ? 1 : 0; }
 
+/// Then rank 0 will not start MPI, and the launcher would let the others wait for it for ever.
+bool asks_for_help(const std::vector<std::string>& arguments) {
+  try {
+    return std::holds_alternative<PrintCommand>(parse_command_line(arguments));
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 }  // namespace
 }  // namespace baton
 
 int main(int argc, char** argv) {
   baton::fill_standard_descriptors();
   try {
+    const std::vector<std::string> arguments(argv + 1, argv + argc);
     const std::optional<baton::mpi::Launch> launch = baton::mpi::find_launch();
     // Only rank 0's flags count. Another rank could not even check them: it may lack the engine's variables.
-    if (launch && launch->rank != 0 && argc > 1 && std::string_view(argv[1]) == "serve")
+    if (launch && launch->rank != 0 && argc > 1 && arguments[0] == "serve") {
+      if (baton::asks_for_help(arguments)) return 0;
       baton::mpi::fork_engine_and_become_rank(*launch);
-    const baton::Command command = baton::parse_command_line(
-        {argv + 1, argv + argc}, launch ? std::optional(launch->size) : std::nullopt);
+    }
+    const baton::Command command =
+        baton::parse_command_line(arguments, launch ? std::optional(launch->size) : std::nullopt);
     return std::visit([](const auto& chosen) { return baton::run(chosen); }, command);
   } catch (const std::exception& error) {
     fmt::print(stderr, "baton: {}\n", error.what());

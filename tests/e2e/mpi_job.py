@@ -19,7 +19,7 @@ from typing import Any
 
 from checkpoints import MODELS, copy_model
 from outputs import Outputs, assert_equal_bits, generate_alone, generate_together, random_ids
-from server import BATON, READY, ROOT, Server, wait_until
+from server import BATON, READY, ROOT, Server, errors_in, wait_until
 
 LLAMA = MODELS / "llama"
 NETWORK = "eth0" if os.path.exists("/run/netns/host-b") else "lo"  # of tests/two-hosts, or none
@@ -92,10 +92,6 @@ class Job(Server):
         os.kill(self.engine_pid(), signal.SIGTERM)
         assert self.wait(60) == 0
         assert not errors_in(self.log)
-
-
-def errors_in(log: str) -> list[str]:
-    return re.findall(r"^\S+ error +(.*)$", log, re.MULTILINE)
 
 
 def refusal_of(job: Server) -> str:

@@ -21,13 +21,12 @@ from mpi_job import (
     assert_plain_bits_from_two_replicas,
     break_in_mid_stream,
     endless_model,
-    errors_in,
     refusal_of,
     simulated_gpus,
     what_is_missing,
 )
 from scenes import Unavailable, play, scene
-from server import BATON, ROOT, Server
+from server import BATON, ROOT, Server, errors_in
 
 HOST_A, HOST_B = "192.0.2.1", "192.0.2.2"
 

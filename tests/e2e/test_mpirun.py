@@ -1,6 +1,8 @@
 """`mpirun -np N baton serve`, on one host and on the two of tests/two-hosts."""
 
+import contextlib
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -14,7 +16,7 @@ import pytest
 
 import mpi_scenes
 from checkpoints import MODELS
-from fleet import start_pair
+from fleet import Router, start_pair
 from mpi_job import (
     LLAMA,
     MPI_ENV,
@@ -24,14 +26,14 @@ from mpi_job import (
     assert_plain_bits_from_two_replicas,
     break_in_mid_stream,
     endless_model,
-    errors_in,
     refusal_of,
     simulated_gpus,
     what_is_missing,
 )
 from scenes import names_in
-from server import BATON, ROOT, Process, Server
+from server import BATON, ROOT, Process, Server, errors_in, wait_until
 from stage import Stage, unavailable
+from traffic import COMPLETIONS, Ask, difference, outcome, pieces
 
 
 def require(gpus=False):
@@ -137,6 +139,12 @@ def test_a_job_that_cannot_work_says_why(model, flags, ranks, reason):
     assert sum(reason in line for line in log.splitlines()) == 1 and len(errors_in(log)) <= 1
 
 
+def test_help_is_shown_once_and_leaves_no_rank_waiting():
+    with Job(LLAMA, "--help", ranks=2, wait=False) as job:
+        assert job.wait(60) == 0
+        assert job.log.count("--max-model-len N") == 1
+
+
 def test_a_build_without_the_plugin_says_so_and_another_build_is_refused(tmp_path):
     other = shutil.copy(BATON, tmp_path)
     serve = ["serve", LLAMA, "--port", 0]
@@ -160,6 +168,40 @@ def test_S26_a_dead_rank_ends_the_job(rank):
         assert f"rank {rank} on" in error and seconds < 5
         assert job.wait(60) > 0
         assert re.search(rf"\[engine\] rank {rank} on \S+ \(process {pid}\) has died", job.log)
+
+
+ENDINGS = {
+    "rank 0 is killed": lambda job: os.kill(job.rank_pid(0), signal.SIGKILL),
+    "rank 1 is killed": lambda job: os.kill(job.rank_pid(1), signal.SIGKILL),
+    "Ctrl-C": lambda job: os.killpg(job.pid, signal.SIGINT),
+    "SIGTERM": lambda job: os.kill(job.pid, signal.SIGTERM),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_stream_outlives_its_job(ending):
+    body = {"prompt": "a", "max_tokens": 100_000, "ignore_eos": True, "stream": True, "logprobs": 1}
+    ask = Ask(COMPLETIONS, {**body, "seed": 1, "temperature": 1, "presence_penalty": 0.5})
+    with contextlib.ExitStack() as stack:
+        model, router = stack.enter_context(endless_model()), stack.enter_context(Router())
+        jobs = [
+            stack.enter_context(Job(model, "--router", router.url, ranks=2, wait=False)) for _ in range(2)
+        ]
+        for job in jobs:
+            job.wait_until_ready()
+        router.wait_for_instances(mixed=2)
+        with contextlib.closing(pieces(router, ask)) as stream:
+            reply = [next(stream)]
+            heir, victim = sorted(jobs, key=lambda job: job.metric("vllm:prompt_tokens_total"))
+            ENDINGS[ending](victim)
+            wait_until(lambda: heir.metric("vllm:generation_tokens_total"), "the other job to go on")
+            reply += itertools.islice(stream, int(heir.metric("vllm:iteration_tokens_total_sum")) + 20)
+        assert victim.wait(60) > 0
+        assert bool(errors_in(victim.log)) == ("killed" in ending)
+        assert router.metric("baton:router_resumed_total") >= 1
+        heir.end_cleanly()
+        with Server(model, "--threads", 1) as plain, contextlib.closing(pieces(plain, ask)) as stream:
+            assert not difference(outcome(reply), outcome(list(itertools.islice(stream, len(reply)))))
 
 
 def test_a_stopped_rank_is_named_and_ends_the_job():
