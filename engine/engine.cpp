@@ -40,7 +40,7 @@ std::mt19937_64 seed_source(std::optional<int64_t> seed) {
 class Engine::Loop {
  public:
   Loop(const Config& config, std::shared_ptr<const ServedModel> served, std::unique_ptr<Executor> workers,
-       std::function<void(const WorkerFailure&)> on_failure)
+       std::function<void(const WorkerFailure&)> on_failure, const std::string& who)
       : model(std::move(served)),
         executor(std::move(workers)),
         numerics_id(executor->info().numerics_id),
@@ -51,10 +51,11 @@ class Engine::Loop {
         metrics(model->names.at(0), scheduling, limits.max_model_len),
         seeds(seed_source(config.model.seed)),
         on_failure_(std::move(on_failure)),
+        who_(who),
         stall_timeout_(config.parallel.stall_timeout_seconds),
         scheduler_(scheduling),
         requests_(scheduler_, metrics),
-        recovery_(scheduler_, stall_timeout_, Clock::now()),
+        recovery_(scheduler_, stall_timeout_, Clock::now(), who),
         peers_(open_peer_service({config, *model, limits, *executor, scheduler_, metrics}, [this] {
           inbox.wake();
           executor->wake();
@@ -154,7 +155,7 @@ class Engine::Loop {
       if (verdict.fatal) return verdict.fatal;
       peers_->on_workers_lost(Clock::now());
       if (verdict.culprit) {
-        log::warning("failing a request that keeps killing the workers when it runs alone");
+        log::warning("{}failing a request that keeps killing the workers when it runs alone", who_);
         requests_.fail(*verdict.culprit, "the request keeps killing the workers, last: " + failure->message);
       }
       deliver();
@@ -218,6 +219,7 @@ class Engine::Loop {
   }
 
   const std::function<void(const WorkerFailure&)> on_failure_;
+  const std::string who_;
   const std::chrono::duration<double> stall_timeout_;
   Scheduler scheduler_;
   OpenRequests requests_;
@@ -231,11 +233,13 @@ class Engine::Loop {
 };
 
 Engine::Engine(const Config& config, std::shared_ptr<const ServedModel> model,
-               std::unique_ptr<Executor> executor, std::function<void(const WorkerFailure&)> on_failure)
-    : loop_(std::make_unique<Loop>(config, std::move(model), std::move(executor), std::move(on_failure))) {
+               std::unique_ptr<Executor> executor, std::function<void(const WorkerFailure&)> on_failure,
+               const std::string& who)
+    : loop_(
+          std::make_unique<Loop>(config, std::move(model), std::move(executor), std::move(on_failure), who)) {
   if (max_model_len() < loop_->model->max_model_len) {
-    log::warning("the KV pool holds only {} tokens, so that is the longest sequence, not {}", max_model_len(),
-                 loop_->model->max_model_len);
+    log::warning("{}the KV pool holds only {} tokens, so that is the longest sequence, not {}", who,
+                 max_model_len(), loop_->model->max_model_len);
   }
   loop_->start();
 }

@@ -28,9 +28,10 @@ class Engine {
 
   /// `on_failure` is called once, from the engine's thread, if workers are lost for good, also while the
   /// engine is idle: the executor cannot replace them, or they keep dying. Every open request has had its
-  /// error by then, and later ones get the same.
+  /// error by then, and later ones get the same. `who`, such as "replica 1: ", begins its log lines about
+  /// workers.
   Engine(const Config& config, std::shared_ptr<const ServedModel> model, std::unique_ptr<Executor> executor,
-         std::function<void(const WorkerFailure&)> on_failure = {});
+         std::function<void(const WorkerFailure&)> on_failure = {}, const std::string& who = "");
   /// Ends open requests with an error, then the workers.
   ~Engine();
 

@@ -201,6 +201,7 @@ void add_router_flags(CLI::App& route, RouterCommand& command) {
               "How long a check may take [5]");
   flags.value("--failover-wait-secs", "SECONDS", options.failover_wait_seconds,
               "How long a request that has lost its instance waits for another [30]");
+  flags.value("--seed", "N", options.seed, "Makes the seeds of unseeded requests repeat [random]");
   flags.value("--log-level", "LEVEL", command.log_level, "debug, info, warning or error [info]");
 }
 

@@ -128,7 +128,7 @@ void ReplicaSet::start(const std::vector<Config>& configs, const StartReplica& s
     const std::string who = front_port_ ? fmt::format("replica {}: ", index) : "";
     replica.engine.emplace(
         config, model, std::move(executors[index]),
-        [on_failure, who](const WorkerFailure& failure) { on_failure(who + failure.message); });
+        [on_failure, who](const WorkerFailure& failure) { on_failure(who + failure.message); }, who);
     replica.about.replica = index++;
     replica.about.connector_port = replica.engine->peer_port();
     if (config.splitwise.enabled()) {
@@ -168,7 +168,8 @@ void ReplicaSet::start_front() {
     return texts;
   };
   // A server puts no limit on a request's time.
-  front_.emplace(std::move(*front_port_), router::Options{.request_timeout_seconds = 1e7}, std::move(behind));
+  const router::Options options{.request_timeout_seconds = 1e7, .retry_after_500 = false};
+  front_.emplace(std::move(*front_port_), options, std::move(behind));
 }
 
 }  // namespace baton

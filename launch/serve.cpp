@@ -101,6 +101,8 @@ void start_with_ranks(mpi::Job& job, ReplicaSet& replicas, const Config& config,
 void run_server(const ServeCommand& command, mpi::Job* job, Shutdown& shutdown) {
   const auto began = Clock::now();
   const Config& config = command.config;
+  if (command.router && config.model.seed)
+    log::warning("--seed has no effect on requests that come through the router; give it to 'baton router'");
   ReplicaSet replicas(command.http, command.replicas);
   job ? start_with_ranks(*job, replicas, config, shutdown)
       : start_with_own_workers(replicas, command, shutdown);
@@ -108,7 +110,7 @@ void run_server(const ServeCommand& command, mpi::Job* job, Shutdown& shutdown) 
   std::optional<router::Registrar> registrar;  // leaves the router before the replicas stop
   if (command.router)
     registrar.emplace(*command.router, config.splitwise.cluster_key, replicas.registrations());
-  shutdown.wait();
+  if (shutdown.wait() != 0 && registrar) registrar->fail();
 }
 
 void run_router(const RouterCommand& command, Shutdown& shutdown) {

@@ -20,8 +20,10 @@ metrics::Value& losses(metrics::Registry& registry, const char* cause) {
 
 }  // namespace
 
-Recovery::Recovery(Scheduler& scheduler, std::chrono::duration<double> stall_timeout, Clock::time_point now)
+Recovery::Recovery(Scheduler& scheduler, std::chrono::duration<double> stall_timeout, Clock::time_point now,
+                   std::string who)
     : scheduler_(scheduler),
+      who_(std::move(who)),
       patience_(steady_time(stall_timeout), now),
       kills_(losses(registry_, "killed")),
       crashes_(losses(registry_, "crashed")),
@@ -50,7 +52,7 @@ Recovery::Verdict Recovery::on_loss(const WorkerFailure& failure, Clock::time_po
     return {.fatal = WorkerFailure{
                 fmt::format("the workers keep dying ({}), last: {}", decision.give_up, failure.message)}};
   }
-  log::warning("{}; replacing the workers", failure.message);
+  log::warning("{}{}; replacing the workers", who_, failure.message);
   if (culprit) culprits_.add(1);
   return {.culprit = culprit, .pause = decision.pause};
 }
@@ -62,7 +64,8 @@ void Recovery::on_replaced(const WorkerInfo& workers, Clock::time_point now) {
   const double outage = std::chrono::duration<double>(now - *std::exchange(lost_at_, {})).count();
   outages_.observe(outage);
   replacements_.add(1);
-  log::info("replaced the workers in {:.3f} s; {} sequence(s) go on", outage, scheduler_.stats().waiting);
+  log::info("{}replaced the workers in {:.3f} s; {} sequence(s) go on", who_, outage,
+            scheduler_.stats().waiting);
   if (!probe_due_) return;
   const Job probe{.prompt = {0}, .max_output = scheduler_.limits().pool.longest_sequence(kProbeTokens)};
   probe_ = scheduler_.add(probe, {Choice{}}).front();

@@ -15,7 +15,9 @@ namespace baton {
 /// It has no thread and no clock, so it runs in seeded tests. Any thread may ask for its metrics.
 class Recovery {
  public:
-  Recovery(Scheduler& scheduler, std::chrono::duration<double> stall_timeout, Clock::time_point now);
+  /// `who` begins each log line.
+  Recovery(Scheduler& scheduler, std::chrono::duration<double> stall_timeout, Clock::time_point now,
+           std::string who = "");
 
   struct Verdict {
     std::optional<WorkerFailure> fatal;  // no others are to be started, and the engine ends with this
@@ -37,6 +39,7 @@ class Recovery {
   void review(Clock::time_point now);
 
   Scheduler& scheduler_;
+  const std::string who_;
   Suspects suspects_;
   Patience patience_;
   /// After a crash, new workers first run a job of our own. If that kills them too, no request is to blame.

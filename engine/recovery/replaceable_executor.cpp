@@ -1,11 +1,11 @@
 #include "engine/recovery/replaceable_executor.h"
 
-#include <condition_variable>
 #include <mutex>
 
 #include "cache_manager/lengths.h"
 #include "common/errors.h"
 #include "common/log.h"
+#include "common/sleep.h"
 
 namespace baton {
 namespace {
@@ -20,12 +20,6 @@ std::string change_of_bits(const WorkerInfo& first, const WorkerInfo& next) {
   if (next.numerics_id == first.numerics_id) return {};
   return fmt::format("new workers would compute other bits: their numerics id is {}, not {}",
                      next.numerics_id, first.numerics_id);
-}
-
-void sleep_unless_stopped(std::chrono::milliseconds time, const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, time, [] { return false; });
 }
 
 class ReplaceableExecutor final : public Executor {

@@ -1,6 +1,8 @@
 // What `baton router` is told.
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 
 namespace baton::router {
@@ -17,6 +19,9 @@ struct Options {
   double health_interval_seconds = 2;
   double health_timeout_seconds = 5;
   double failover_wait_seconds = 30;
+  std::optional<int64_t> seed;  // of the seeds that requests are given
+  /// Off before a server's replicas. They fail for good only together, so a 500 is the request's own.
+  bool retry_after_500 = true;
 
   /// Throws InputError naming the flag of the first value that cannot work.
   void check() const;

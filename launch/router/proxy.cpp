@@ -23,7 +23,8 @@ Proxy::Proxy(const Options& options, http::Server& server, Roster& roster, Upstr
       metrics_(metrics),
       placer_(options.policy, options.splitwise),
       budget_(kMaxKeptBytes),
-      seeds_(std::hash<std::string>()(random_nonce())) {}
+      seeds_(options.seed ? static_cast<uint64_t>(*options.seed) : std::hash<std::string>()(random_nonce())) {
+}
 
 void Proxy::forward(ProxiedRequest request, std::shared_ptr<http::Exchange> exchange) {
   if (exchange->hung_up()) return metrics_.hung_up.add(1);

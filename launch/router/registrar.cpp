@@ -2,11 +2,9 @@
 
 #include <pthread.h>
 
-#include <condition_variable>
-#include <mutex>
-
 #include "common/errors.h"
 #include "common/log.h"
+#include "common/sleep.h"
 #include "launch/router/challenges.h"
 #include "launch/router/upstream.h"
 
@@ -28,12 +26,6 @@ std::string field_of(const Fetched& reply, std::string_view name) {
   }
 }
 
-void sleep_unless_stopped(const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, kInterval, [] { return false; });
-}
-
 }  // namespace
 
 Registrar::Registrar(Address router, std::string cluster_key, std::vector<Registration> instances)
@@ -45,7 +37,7 @@ Registrar::Registrar(Address router, std::string cluster_key, std::vector<Regist
 Registrar::~Registrar() {
   thread_.request_stop();
   thread_.join();
-  if (!resolved_) return;
+  if (!resolved_ || failed_) return;
   const Deadline deadline = Clock::now() + kLeaveLimit;
   try {
     for (const Registration& about : instances_) post("/unregister", about, deadline, {});
@@ -56,7 +48,7 @@ Registrar::~Registrar() {
 
 void Registrar::run(const std::stop_token& stop) {
   pthread_setname_np(pthread_self(), "baton-register");
-  for (std::optional<std::string> last_fault; !stop.stop_requested(); sleep_unless_stopped(stop)) {
+  for (std::optional<std::string> last_fault; !stop.stop_requested(); sleep_unless_stopped(kInterval, stop)) {
     std::string fault;
     try {
       register_all(stop);

@@ -22,6 +22,10 @@ class Registrar {
   /// Leaves the router, and waits half a second at most for that.
   ~Registrar();
 
+  /// The instance will not leave. The router takes that for an end in good order, and would let a request
+  /// that has caused the failure end many more.
+  void fail() { failed_ = true; }
+
  private:
   void run(const std::stop_token& stop);
   /// Throws with the cause of a failure.
@@ -34,6 +38,7 @@ class Registrar {
   const std::string key_;
   const std::vector<Registration> instances_;
   std::optional<Address> resolved_;  // the router's, at the last attempt
+  bool failed_ = false;
   std::jthread thread_;
 };
 

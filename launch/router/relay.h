@@ -64,6 +64,8 @@ class Proxy::Relay final : public ReplySink, public std::enable_shared_from_this
   void finish(metrics::Value& outcome);
 
   // relay_answers.cpp: what comes back.
+  /// Whether the status says more about the instance than about the request.
+  bool another_may_succeed(int status) const;
   void read_plain(std::string_view bytes);
   void read_frames(std::string_view bytes);
   void note_progress();

@@ -14,9 +14,6 @@ namespace wire = http::handover;
 constexpr size_t kMaxHeldBytes = size_t{1} << 20;
 constexpr size_t kMaxRefusalBytes = 4096;
 
-/// The statuses that say more about the instance than about the request.
-bool another_may_succeed(int status) { return status == 500 || status == 502 || status == 503; }
-
 std::string message_in(std::string_view error_body) {
   try {
     return Json::parse(error_body)["error"]["message"].as_string();
@@ -26,6 +23,10 @@ std::string message_in(std::string_view error_body) {
 }
 
 }  // namespace
+
+bool Proxy::Relay::another_may_succeed(int status) const {
+  return status == 502 || status == 503 || (status == 500 && proxy_.options_.retry_after_500);
+}
 
 void Proxy::Relay::on_head(ReplyHead head) {
   const bool framed = head.content_type.starts_with(wire::kType);

@@ -35,7 +35,7 @@ Proxy::Relay::Relay(Proxy& proxy, ProxiedRequest request, std::shared_ptr<http::
       metrics_(proxy.metrics_),
       sent_(std::move(request)),
       deadline_(sent_.arrival + ticks(proxy.options_.request_timeout_seconds)),
-      seed_(static_cast<int64_t>(proxy.seeds_() >> 1)),
+      seed_(sent_.prompt ? static_cast<int64_t>(proxy.seeds_() >> 1) : 0),
       room_for_notes_(room_for_notes(sent_)),
       client_(std::move(exchange)),
       journal_(room_for_notes_, proxy.budget_) {}

@@ -11,7 +11,7 @@ import pytest
 
 pytest.register_assert_rewrite("server", "outputs", "fleet")
 
-from checkpoints import MODELS, REAL_MODEL  # noqa: E402
+from checkpoints import MODELS, REAL_MODEL, copy_model  # noqa: E402
 from server import ROOT, Server  # noqa: E402
 
 # A shell starts its background jobs with Ctrl-C ignored. Our children would inherit that, and a script among
@@ -29,6 +29,11 @@ def serve() -> Iterator[Callable[..., Server]]:
             return servers.enter_context(Server(folder, *flags, **options))
 
         yield start
+
+
+@pytest.fixture
+def endless_model(tmp_path: Path) -> Path:
+    return copy_model("llama", tmp_path, config={"max_position_embeddings": 131072})
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import os
 import random
 import re
 import resource
+import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,9 +16,10 @@ from pathlib import Path
 import pytest
 
 from checkpoints import MODELS, copy_model, edit_tensors
-from fleet import free_port, start_pair
+from fleet import Router, free_port, start_pair
+from mock_instance import MockInstance
 from outputs import assert_equal_bits, generate, generate_together, random_ids
-from server import wait_until
+from server import BATON, errors_in, wait_until
 from worker_kills import BLAMED, LOSSES, REPLACED, kill_and_await_replacement, under_fire
 
 USAGE = "vllm:kv_cache_usage_perc"
@@ -30,11 +32,6 @@ SETTINGS = [
     {"max_tokens": 40, "temperature": 1.4, "seed": 2, "top_k": 30, "n": 3},
     {"max_tokens": 2, "echo": True},
 ]
-
-
-@pytest.fixture
-def endless_model(tmp_path):
-    return copy_model("llama", tmp_path, config={"max_position_embeddings": 131072})
 
 
 @contextlib.contextmanager
@@ -67,10 +64,6 @@ def assert_undisturbed(server, logprobs):
     assert logprobs == generate(server, [[5]], max_tokens=len(logprobs), **SAMPLED)[0]["logprobs"]
 
 
-def errors_in(log):
-    return re.findall(r"^\S+ error +(.*)$", log, re.MULTILINE)
-
-
 def crash(pid):
     resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0))
     os.kill(pid, signal.SIGABRT)
@@ -88,6 +81,8 @@ def test_equal_bits_while_workers_are_killed(serve, llama, flags):
     while server.metric(REPLACED) < 6:
         assert_equal_bits(under_fire(server, lambda: generate_together(server, PROMPTS, SETTINGS)), expected)
     assert re.search(r"[1-9]\d* sequence\(s\) go on", server.log)
+    named = re.findall(r"\[engine\] (replica \d: )?.*replac(?:ing|ed) the workers", server.log)
+    assert set(map(bool, named)) == {"-dp" in flags}
     wait_until(lambda: server.metric(USAGE) == 0 and len(server.pids()) == workers + 1, "all to be at rest")
 
 
@@ -134,11 +129,20 @@ def test_an_idle_server_outlives_many_kills_and_holds_no_more_than_before(serve,
     wait_until(lambda: len(os.listdir(f"/proc/{server.pid}/fd")) <= sockets, "the connections to close", 10)
 
 
-def test_a_request_that_keeps_killing_workers_is_failed_alone(serve, endless_model):
-    server = serve(endless_model, "--num-gpu-blocks-override", 8192, "--max-num-batched-tokens", 256)
-    with endless_stream(server) as innocent, ThreadPoolExecutor(1) as pool:
+def test_a_request_that_keeps_killing_workers_is_failed_alone_and_goes_to_no_other_instance(
+    serve, endless_model
+):
+    with contextlib.ExitStack() as stack:
+        router = stack.enter_context(Router("--policy", "round_robin"))
+        flags = ("--num-gpu-blocks-override", 8192, "--max-num-batched-tokens", 256, "--router", router.url)
+        server = serve(endless_model, *flags)
+        router.wait_for_instances(mixed=1)
+        serve(endless_model, *flags)
+        router.wait_for_instances(mixed=2)
+        pool = stack.enter_context(ThreadPoolExecutor(1))
+        innocent = stack.enter_context(endless_stream(server))
         # It takes most of the pool whenever it runs, and the first crash comes well into its prompt.
-        poison = pool.submit(server.post, "/v1/completions", {"prompt": random_ids(100_000, 0)})
+        poison = pool.submit(router.post, "/v1/completions", {"prompt": random_ids(100_000, 0)})
         wait_until(lambda: server.metric(USAGE) > 0.5, "the prompt to begin")
         rows = server.metric(ROWS)
         wait_until(lambda: server.metric(ROWS) > rows + 6000, "the prompt to be under way")
@@ -149,6 +153,7 @@ def test_a_request_that_keeps_killing_workers_is_failed_alone(serve, endless_mod
                 wait_until(lambda n=replaced: server.metric(REPLACED) > n, "the replacement")
         assert poison.result().status == 500
         assert re.search("keeps killing the workers.*rank 0 .*SIGABRT", poison.result().text)
+        assert router.metric("baton:router_retries_total") == 0
         logprobs = read_beyond_now(server, innocent)
     assert_undisturbed(server, logprobs)
     assert server.metric(BLAMED) == 1
@@ -203,6 +208,26 @@ def test_a_checkpoint_that_has_changed_ends_the_server_and_no_stream_goes_on_wit
         assert re.search(reason, list(events)[-1]["error"]["message"])
     assert server.wait() == 1
     assert re.search(reason, errors_in(server.log)[0])
+
+
+def test_a_server_that_fails_does_not_leave_its_router_as_if_in_good_order(serve, tmp_path):
+    folder = copy_model("llama", tmp_path)
+    with MockInstance() as router:
+        server = serve(folder, "--router", router.name)
+        server.wait_for_log("registered with the router")
+        change_weights(folder)
+        os.kill(server.worker_pids()[0], signal.SIGKILL)
+        assert server.wait() == 1
+    assert {seen.target for seen in router.seen} == {"/register"}
+
+
+def test_new_workers_are_of_the_engines_build_whatever_is_on_disk(serve, llama, tmp_path):
+    program = Path(shutil.copy(BATON, tmp_path))
+    server = serve("llama", "-tp", 2, program=program)
+    for change in program.unlink, lambda: shutil.copy("/bin/false", program):
+        change()
+        kill_and_await_replacement(server)
+        assert generate(server, PROMPTS[:2]) == generate(llama, PROMPTS[:2])
 
 
 @contextlib.contextmanager

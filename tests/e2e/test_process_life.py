@@ -15,7 +15,7 @@ import pytest
 
 from checkpoints import MODELS, copy_model, edit_tensors
 from confinement import in_memory_cgroup, in_namespaces, on_presented_host
-from server import BATON, READY, Process, Server, refusal, wait_until
+from server import BATON, READY, Process, Server, errors_in, refusal, wait_until
 
 LLAMA = MODELS / "llama"
 MIB = 1 << 20
@@ -42,17 +42,8 @@ def open_endless_stream(server):
     return stream
 
 
-def errors_in(log):
-    return re.findall(r"^\S+ error +(.*)$", log, re.MULTILINE)
-
-
 def process_state(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-
-
-@pytest.fixture
-def endless_model(tmp_path):
-    return copy_model("llama", tmp_path, config={"max_position_embeddings": 131072})
 
 
 def test_workers_show_in_ps_and_in_the_log_by_rank(serve):

@@ -86,6 +86,28 @@ def test_other_routes_and_errors_are_a_single_servers(front, llama, path, body):
     assert (ours.status, ours.text) == (wanted.status, wanted.text)
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_request_that_its_engine_has_failed_goes_to_no_other(front, llama, stream):
+    letter = llama.call("/tokenize", prompt="x", add_special_tokens=False)["tokens"]
+    # No token may follow the first, and no chunk goes out before that is found.
+    body = {"prompt": letter, "bad_words": ["xx"], "allowed_token_ids": letter, "stream": stream}
+    body["max_streaming_response_tokens"] = 4
+    retries = front.metric("baton:router_retries_total")
+    assert "no token could be sampled" in front.post("/v1/completions", body).text
+    assert front.metric("baton:router_retries_total") == retries
+
+
+def test_behind_a_router_it_is_the_routers_seed_that_makes_replies_repeat(serve):
+    port, replies = free_port(), []
+    server = serve("llama", *LIGHT, "--router", f"127.0.0.1:{port}", "--seed", 1)
+    assert re.search("warning.*--seed has no effect.*baton router", server.log)
+    for seed in 7, 7, 8:
+        with Router("--port", port, "--seed", seed) as router:
+            router.wait_for_instances(mixed=1)
+            replies.append([generate(router, [[5]], max_tokens=9, temperature=2) for _ in range(2)])
+    assert replies[0] == replies[1] != replies[2] and replies[0][0] != replies[0][1]
+
+
 def test_a_prompt_goes_where_its_prefix_is_unless_its_salt_differs(front):
     first, second = random_ids(48, 1), random_ids(48, 2)
     homes = [instance_for(front, first), instance_for(front, second)]
@@ -165,7 +187,7 @@ def test_replicas_show_as_one_server(serve, router):
     server = serve("llama", "-dp", 2, *joining(router), "--seed", 1)
     router.wait_for_instances(mixed=2)
     assert (server.get("/health").status, server.post("/register", {}).status) == (200, 404)
-    replies = [generate(router, [[5]], max_tokens=9, temperature=2) for _ in range(2)]
+    replies = [generate(server, [[5]], max_tokens=9, temperature=2) for _ in range(2)]
     assert replies[0] != replies[1]
     text = server.get("/metrics").text
     assert re.findall(r'^vllm:generation_tokens_total{engine="(\d)".* 9.0$', text, re.MULTILINE) == ["0", "1"]
