@@ -119,10 +119,12 @@ Values try_logits(Bench& bench) {
 Values try_integer_matmul(Bench& bench) {
   Values values;
   for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kInt5, WeightFormat::kInt4}) {
-    const Matmul op{.x = bench.activations(2, kInputs),
+    const Matmul op{.x = bench.activations(kRows, kInputs),
                     .weights = bench.integer_weights(format),
-                    .out = bench.output(2, kOutputs)};
-    bench.device().run(op);
+                    .out = bench.output(kRows, kOutputs)};
+    for (const Range rows : {Range{0, 1}, Range{1, kRows}})
+      bench.device().run(
+          Matmul{.x = op.x.slice_rows(rows), .weights = op.weights, .out = op.out.slice_rows(rows)});
     values = joined(std::move(values), read_values(op.out));
   }
   return values;
@@ -185,6 +187,7 @@ Values try_sample(Bench& bench) {
 struct Trial {
   std::string_view name;
   Values (*run)(Bench&);
+  float tolerance = kTolerance;
 };
 
 // A GPU has kernels of their own for rows of whole vectors, and for heads of up to 64 and up to 128.
@@ -204,7 +207,7 @@ std::optional<std::string> compare(const Trial& trial, Device& device, Types typ
   // A result may be rounded, and so may what it was made from.
   const float share = 2 * rounding_error(types.activations);
   for (size_t i = 0; i < expected.size(); ++i) {
-    if (!(std::abs(got[i] - expected[i]) <= kTolerance + share * std::abs(expected[i]))) {
+    if (!(std::abs(got[i] - expected[i]) <= trial.tolerance + share * std::abs(expected[i]))) {
       return fmt::format("{} in {} gave {} for value {}, not {}", trial.name, name_of(types.weights), got[i],
                          i, expected[i]);
     }
@@ -223,10 +226,9 @@ std::optional<std::string> check_against_reference(Device& device) {
   }
   const Types types{DType::kBFloat16, device.activation_type(DType::kBFloat16)};
   if (auto fault = compare({"attention over int8", try_attention<64, 30, true>}, device, types)) return fault;
-  // A CPU's inputs, rounded to 8 bits, would be too far off.
-  if (device.own_memory()) {
-    if (auto fault = compare({"integer matmul", try_integer_matmul}, device, types)) return fault;
-  }
+  // A CPU rounds the inputs to 8 bits.
+  if (auto fault = compare({"integer matmul", try_integer_matmul, 3 * kTolerance}, device, types))
+    return fault;
   return compare({"sampling", try_sample}, device, {DType::kFloat32, DType::kFloat32});
 }
 
