@@ -25,7 +25,7 @@ function(baton_cpu_kernels target isa)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # Unless this is spelt out, g++ at -O2 leaves loops of unknown length scalar.
     target_compile_options(kernels_${isa} PRIVATE -ftree-vectorize)
-    if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+    if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64" AND ARG_HEADER STREQUAL "scalar.h")
       # In an unrolled loop, g++ 12 gives two live arrays one stack slot, which spoils the portable 5-bit product.
       target_compile_options(kernels_${isa} PRIVATE -fstack-reuse=none)
     endif()
