@@ -8,7 +8,6 @@
 #include <numeric>
 
 #include "kernels/attention.h"
-#include "kernels/quantized.h"
 #include "kernels/reference/reference_device.h"
 #include "kernels/rms_norm.h"
 #include "kernels/rows.h"
@@ -44,21 +43,9 @@ class Bench : public Workbench {
     const Values values = random(kOutputs, inputs, 0.4F);
     return matrix(types_.weights, inputs, values, gated ? random(kOutputs, inputs, 0.4F) : Values());
   }
-  /// The reference is given what the codes stand for.
   PackedMatrix integer_weights(WeightFormat format) {
-    const PackedMatrix shape{.dtype = types_.weights, .inputs = kInputs, .format = format};
-    Values values = random(kOutputs, kInputs, 0.4F);
-    if (device().own_memory()) return quantized(shape, values);
-    const Values balance = make_balance(shape);
-    Quantizer quantize;
-    const PackRows rows = quantize({encode_values(values, shape.dtype).data(), kOutputs, shape}, balance);
-    const auto* codes = reinterpret_cast<const uint8_t*>(rows.rows);
-    Values restored(balance.size());
-    for (size_t i = 0; i < kOutputs; ++i, codes += restored.size()) {
-      restore_row(format, {codes, restored.size()}, rows.scales[i], balance.data(), restored.data());
-      std::copy_n(restored.begin(), kInputs, &values[i * kInputs]);
-    }
-    return matrix(DType::kFloat32, kInputs, values);
+    return quantized({.dtype = types_.weights, .inputs = kInputs, .format = format},
+                     random(kOutputs, kInputs, 0.4F));
   }
 
  private:

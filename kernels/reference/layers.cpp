@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kernels/attention.h"
+#include "kernels/quantized.h"
 #include "kernels/reference/reference_device.h"
 #include "kernels/rms_norm.h"
 #include "kernels/rows.h"
@@ -26,6 +27,18 @@ double dot(const float* x, const std::byte* data, DType dtype, int64_t first, in
   double sum = 0;
   for (int i = 0; i < count; ++i) sum += x[i] * load(data, dtype, first + i);
   return sum;
+}
+
+// An integer matrix is held as its balance, and then the float32 weights that its codes stand for.
+size_t balance_bytes(const PackedMatrix& matrix) {
+  return matrix.format == WeightFormat::kExact ? 0 : padded_inputs(matrix) * sizeof(float);
+}
+
+PackedMatrix plain(PackedMatrix matrix) {
+  if (matrix.format != WeightFormat::kExact) matrix.dtype = DType::kFloat32;
+  if (matrix.data != nullptr) matrix.data += balance_bytes(matrix);
+  matrix.format = WeightFormat::kExact;
+  return matrix;
 }
 
 void rms_norm(const float* x, const float* weight, int dim, float epsilon, float* out) {
@@ -107,7 +120,8 @@ void attend(const Attention& op, const int32_t* table, int position, int head, c
 }  // namespace
 
 size_t ReferenceDevice::packed_bytes(const PackedMatrix& matrix) const {
-  return size_of(matrix.dtype) * matrix.outputs * matrix.inputs * (matrix.gated ? 2 : 1);
+  return balance_bytes(matrix) +
+         size_of(plain(matrix).dtype) * matrix.outputs * matrix.inputs * (matrix.gated ? 2 : 1);
 }
 
 size_t ReferenceDevice::kv_head_bytes(const KvLayer& layer) const {
@@ -115,17 +129,28 @@ size_t ReferenceDevice::kv_head_bytes(const KvLayer& layer) const {
 }
 
 void ReferenceDevice::pack(const PackRows& op) {
+  if (op.matrix.format != WeightFormat::kExact) {
+    std::vector<float> row(padded_inputs(op.matrix));
+    for (int i = 0; i < op.count; ++i) {
+      restore_row(op.matrix.format, {reinterpret_cast<const uint8_t*>(op.rows) + i * row.size(), row.size()},
+                  op.scales[i], reinterpret_cast<const float*>(op.matrix.data), row.data());
+      pack({reinterpret_cast<const std::byte*>(row.data()), 1, plain(op.matrix), op.first_output + i,
+            op.gate});
+    }
+    return;
+  }
   const size_t row_bytes = size_of(op.matrix.dtype) * op.matrix.inputs;
   const int first = op.first_output + (op.gate ? op.matrix.outputs : 0);
   std::copy_n(op.rows, op.count * row_bytes, op.matrix.data + first * row_bytes);
 }
 
 void ReferenceDevice::run(const Embed& op) {
+  const PackedMatrix table = plain(op.table);
   for (int row = 0; row < op.out.rows; ++row) {
     const int64_t index = op.tokens.row<int32_t>(0)[row] - op.first_token;
-    if (index < 0 || index >= op.table.outputs) continue;
-    for (int i = 0; i < op.table.inputs; ++i) {
-      op.out.row<float>(row)[i] = load(op.table.data, op.table.dtype, index * op.table.inputs + i);
+    if (index < 0 || index >= table.outputs) continue;
+    for (int i = 0; i < table.inputs; ++i) {
+      op.out.row<float>(row)[i] = load(table.data, table.dtype, index * table.inputs + i);
     }
   }
 }
@@ -139,7 +164,7 @@ void ReferenceDevice::run(const AddRmsNorm& op) {
 }
 
 void ReferenceDevice::run(const Matmul& op) {
-  const PackedMatrix& weights = op.weights;
+  const PackedMatrix weights = plain(op.weights);
   for (int row = 0; row < op.x.rows; ++row) {
     for (int n = 0; n < weights.outputs; ++n) {
       const auto linear = [&](int64_t stored_row, const Tensor& bias) {

@@ -14,6 +14,8 @@
 namespace baton {
 namespace {
 
+struct IntegerMatmul {};
+
 class ForgetfulDevice final : public HostDevice {
  public:
   explicit ForgetfulDevice(std::type_index forgotten) : forgotten_(forgotten) {}
@@ -26,7 +28,9 @@ class ForgetfulDevice final : public HostDevice {
 
   void run(const Embed& op) override { pass_on(op); }
   void run(const AddRmsNorm& op) override { pass_on(op); }
-  void run(const Matmul& op) override { pass_on(op); }
+  void run(const Matmul& op) override {
+    if (op.weights.format == WeightFormat::kExact || forgotten_ != typeid(IntegerMatmul)) pass_on(op);
+  }
   void run(const RopeAndStore& op) override { pass_on(op); }
   void run(const Attention& op) override { pass_on(op); }
   void run(const CopyBlock& op) override { pass_on(op); }
@@ -56,6 +60,7 @@ TEST(SelfCheck, NoticesEachOperationAndNamesIt) {
   EXPECT_THAT(verdict_without<GatherRows>(), StartsWith("gathering rows"));
   EXPECT_THAT(verdict_without<AddRmsNorm>(), StartsWith("norm"));
   EXPECT_THAT(verdict_without<Matmul>(), StartsWith("matmul"));
+  EXPECT_THAT(verdict_without<IntegerMatmul>(), StartsWith("integer matmul"));
   EXPECT_THAT(verdict_without<RopeAndStore>(), StartsWith("attention"));
   EXPECT_THAT(verdict_without<CopyBlock>(), StartsWith("attention"));
   EXPECT_THAT(verdict_without<Attention>(), StartsWith("attention"));
