@@ -49,7 +49,7 @@ class Histogram {
 
   Fit fit(std::span<const int8_t> levels, float unit) const {
     int64_t products = 0, squares = 0;
-    for (int i = 0, below = 0; i < std::ssize(levels); below = levels[i++]) {
+    for (int i = 0, below = 0; i < std::ssize(levels); below = static_cast<uint8_t>(levels[i++])) {
       const int bin = first_bin(levels, i, unit);
       products += int64_t{levels[i] - below} * sum_from_[bin];
       squares += int64_t{levels[i] * levels[i] - below * below} * count_from_[bin];

@@ -21,7 +21,7 @@ class StoredRow {
     auto* pair =
         reinterpret_cast<uint32_t*>(matrix.data + pair_offset(matrix, panel / 2)) + output % kPanelOutputs;
     scale_ = pair + int64_t{panel % 2} * kPanelOutputs;
-    first_ = pair + kPairSums + panel % 2 * step_bytes(format_) / sizeof(uint32_t);
+    first_ = pair + kPairSums + panel % 2 * step_bytes(format_) / kLineBytes * kPanelOutputs;
   }
 
   float scale() const { return std::bit_cast<float>(*scale_); }

@@ -49,7 +49,7 @@ struct Finisher {
     count = op.weights.outputs - column;
     for (int half = 0; half < 2; ++half) {
       scales[half] = V::load(reinterpret_cast<const float*>(op.weights.data + pair_offset(op.weights, pair)) +
-                             half * kPanelOutputs);
+                             int64_t{half} * kPanelOutputs);
       const Tensor& bias = gated && half == 0 ? op.gate_bias : op.bias;
       const int first = gated ? 0 : half * kPanelOutputs;
       biases[half] = bias && first < count ? load_some<V>(bias.row<float>(0) + column + first, count - first)
