@@ -148,9 +148,10 @@ TEST_P(SampleTest, AgreesAtTheSizeOfARealVocabulary) {
 
 TEST_P(SampleTest, AgreesOnTheNucleusOfAFlatDistribution) {
   constexpr int kVocabulary = 4500, kCount = 24;
-  std::vector<float> logits = seeded_values(1, kVocabulary * kCount, 0.3F);
+  std::vector<float> logits = seeded_values(1, size_t{kVocabulary} * kCount, 0.3F);
   for (int i = 0; i < kVocabulary * kCount / 2; ++i) logits[i] = std::round(logits[i] * 8) / 8;  // ties
   std::vector<SampleRow> rows;
+  rows.reserve(kCount);
   for (int i = 0; i < kCount; ++i) {
     rows.push_back({.row = i,
                     .top_k = i % 6 == 5 ? 12 : 0,
