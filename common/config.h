@@ -28,6 +28,16 @@ struct ModelConfig {
 struct LoadConfig {
   std::string load_format = "auto";  // or safetensors, dummy
   std::string download_dir;          // empty: the hub's standard cache
+  bool dynamic = false;              // the weights may be replaced while the server runs
+  std::string strategy = "normal";   // or meta: it starts with no weights
+};
+
+/// What is unset comes from the checkpoint's sentence-transformers files, or else from a default.
+struct PoolingConfig {
+  std::string runner = "auto";      // or generate, pooling
+  std::string convert = "auto";     // or none, embed
+  std::optional<std::string> type;  // LAST, MEAN or CLS
+  std::optional<bool> normalize;
 };
 
 struct DeviceConfig {
@@ -61,6 +71,7 @@ struct ParallelConfig {
   int tensor_parallel_size = 1;
   double stall_timeout_seconds = 60;
   bool disable_custom_all_reduce = false;  // true: GPUs exchange only through NCCL
+  bool expert_parallel = false;            // ranks hold whole experts, and not a share of each
 
   /// The deadline of a worker's wait for another rank or for its GPU. It is longer than the engine's limit,
   /// so that the engine, which sees every rank, is the one to name the culprit.
@@ -105,6 +116,7 @@ struct Config {
   SpeculativeConfig speculative;
   GraphConfig graph;
   QuantizationConfig quantization;
+  PoolingConfig pooling;
   std::string log_level = "info";
 
   /// Throws InputError naming the flag of the first value, or combination, that cannot work.

@@ -10,7 +10,7 @@ namespace {
 /// Calls visit(key, member) for every option. The bindings do not compile once a part has gained a member.
 void for_each_option(auto& config, auto&& visit) {
   auto& [model, load, device, cache, scheduler, parallel, splitwise, speculative, graph, quantization,
-         log_level] = config;
+         pooling, log_level] = config;
   auto& [name, tokenizer, revision, served_model_names, dtype, max_model_len, chat_template,
          generation_config, max_logprobs, logprobs_mode, seed] = model;
   visit("model.model", name);
@@ -24,9 +24,11 @@ void for_each_option(auto& config, auto&& visit) {
   visit("model.max_logprobs", max_logprobs);
   visit("model.logprobs_mode", logprobs_mode);
   visit("model.seed", seed);
-  auto& [load_format, download_dir] = load;
+  auto& [load_format, download_dir, dynamic, strategy] = load;
   visit("load.load_format", load_format);
   visit("load.download_dir", download_dir);
+  visit("load.dynamic", dynamic);
+  visit("load.strategy", strategy);
   auto& [device_kind, threads, device_ids, pin_threads, profile_steps, exact] = device;
   visit("device.device", device_kind);
   visit("device.threads", threads);
@@ -46,10 +48,11 @@ void for_each_option(auto& config, auto&& visit) {
   auto& [max_num_seqs, max_num_batched_tokens] = scheduler;
   visit("scheduler.max_num_seqs", max_num_seqs);
   visit("scheduler.max_num_batched_tokens", max_num_batched_tokens);
-  auto& [tensor_parallel_size, stall_timeout_seconds, disable_custom_all_reduce] = parallel;
+  auto& [tensor_parallel_size, stall_timeout_seconds, disable_custom_all_reduce, expert_parallel] = parallel;
   visit("parallel.tensor_parallel_size", tensor_parallel_size);
   visit("parallel.stall_timeout_seconds", stall_timeout_seconds);
   visit("parallel.disable_custom_all_reduce", disable_custom_all_reduce);
+  visit("parallel.expert_parallel", expert_parallel);
   auto& [role, protocols, host, engine_port, rank_ports, cluster_key, timeout_seconds, rdma_device,
          rdma_gid_index] = splitwise;
   visit("splitwise.role", role);
@@ -68,6 +71,11 @@ void for_each_option(auto& config, auto&& visit) {
   visit("graph.capture_sizes", capture_sizes);
   auto& [quantization_method] = quantization;
   visit("quantization.method", quantization_method);
+  auto& [runner, convert, pooling_type, normalize] = pooling;
+  visit("pooling.runner", runner);
+  visit("pooling.convert", convert);
+  visit("pooling.type", pooling_type);
+  visit("pooling.normalize", normalize);
   visit("log_level", log_level);
 }
 

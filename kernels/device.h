@@ -15,18 +15,23 @@
 
 namespace baton {
 
+struct AddLayerNorm;
 struct AddRmsNorm;
 struct Attention;
+struct CombineExperts;
 class Copier;
 struct CopyBlock;
 struct Embed;
+struct ExpertMatmul;
 struct GatherRows;
+struct Gelu;
 struct KvLayer;
 class Mark;
 struct Matmul;
 struct PackRows;
 struct PackedMatrix;
 struct RopeAndStore;
+struct RouteTokens;
 struct Sample;
 
 /// Owns memory on a device.
@@ -102,7 +107,12 @@ class Device {
 
   virtual void run(const Embed& op) = 0;
   virtual void run(const AddRmsNorm& op) = 0;
+  virtual void run(const AddLayerNorm& op) = 0;
   virtual void run(const Matmul& op) = 0;
+  virtual void run(const Gelu& op) = 0;
+  virtual void run(const RouteTokens& op) = 0;
+  virtual void run(const ExpertMatmul& op) = 0;
+  virtual void run(const CombineExperts& op) = 0;
   virtual void run(const RopeAndStore& op) = 0;
   virtual void run(const Attention& op) = 0;
   virtual void run(const CopyBlock& op) = 0;

@@ -7,7 +7,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_packages=(
   g++ cmake ninja-build pkg-config ca-certificates
   libboost-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libpcre2-dev libsimdjson-dev libspdlog-dev
-  libibverbs-dev libssl-dev libutf8proc-dev libxxhash-dev libzmq3-dev
+  libibverbs-dev libsentencepiece-dev libssl-dev libutf8proc-dev libxxhash-dev libzmq3-dev
 )
 quickstart_packages=("${build_packages[@]}" curl jq)
 # shellcheck disable=SC2034

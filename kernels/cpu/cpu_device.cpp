@@ -39,6 +39,8 @@ class CpuDevice final : public HostDevice {
   void pack(const PackRows& op) override { exact(op.matrix) ? dense_.pack(op) : IntegerProducts::pack(op); }
 
   using HostDevice::run;
+  void run(const AddLayerNorm&) override { throw DeviceError("this device lacks AddLayerNorm"); }
+  void run(const Gelu&) override { throw DeviceError("this device lacks Gelu"); }
   void run(const Embed& op) override { exact(op.table) ? dense_.run(op) : integer_.run(op); }
   void run(const Matmul& op) override { exact(op.weights) ? dense_.run(op) : integer_.run(op); }
   void run(const RopeAndStore& op) override { attention_.run(op); }
@@ -48,6 +50,9 @@ class CpuDevice final : public HostDevice {
     for_rows(pool_, op.out.rows, [&](int row) { path_.rows->add_rms_norm(op, row); });
   }
 
+  void run(const RouteTokens&) override { throw DeviceError("this device lacks RouteTokens"); }
+  void run(const ExpertMatmul&) override { throw DeviceError("this device lacks ExpertMatmul"); }
+  void run(const CombineExperts&) override { throw DeviceError("this device lacks CombineExperts"); }
   void run(const Sample& op) override { Sampler::run(op, samplers_, pool_); }
 
  private:

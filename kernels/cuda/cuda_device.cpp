@@ -107,12 +107,17 @@ class CudaDevice final : public Device {
                                 static_cast<size_t>(op.count), kElement * matrix.inputs, pitch});
   }
 
+  void run(const AddLayerNorm&) override { throw DeviceError("this device lacks AddLayerNorm"); }
+  void run(const Gelu&) override { throw DeviceError("this device lacks Gelu"); }
   void run(const Embed& op) override { cuda::run(stream_, op); }
   void run(const AddRmsNorm& op) override { cuda::run(stream_, op); }
   void run(const Matmul& op) override { products_->run(op); }
   void run(const RopeAndStore& op) override { cuda::run(stream_, op); }
   void run(const Attention& op) override { cuda::run(stream_, op); }
   void run(const GatherRows& op) override { cuda::run(stream_, op); }
+  void run(const RouteTokens&) override { throw DeviceError("this device lacks RouteTokens"); }
+  void run(const ExpertMatmul&) override { throw DeviceError("this device lacks ExpertMatmul"); }
+  void run(const CombineExperts&) override { throw DeviceError("this device lacks CombineExperts"); }
   void run(const Sample& op) override { cuda::run(stream_, transfers_, op); }
   void run(const CopyBlock& op) override {
     if (op.from == op.to) return;

@@ -15,6 +15,11 @@ class ReferenceDevice final : public HostDevice {
   void pack(const PackRows& op) override;
 
   using HostDevice::run;
+  void run(const AddLayerNorm& op) override;
+  void run(const Gelu& op) override;
+  void run(const RouteTokens& op) override;
+  void run(const ExpertMatmul& op) override;
+  void run(const CombineExperts& op) override;
   void run(const Embed& op) override;
   void run(const AddRmsNorm& op) override;
   void run(const Matmul& op) override;

@@ -26,6 +26,11 @@ class ForgetfulDevice final : public HostDevice {
   size_t kv_head_bytes(const KvLayer& layer) const override { return sound_.kv_head_bytes(layer); }
   void pack(const PackRows& op) override { sound_.pack(op); }
 
+  void run(const AddLayerNorm& op) override { sound_.run(op); }
+  void run(const Gelu& op) override { sound_.run(op); }
+  void run(const RouteTokens& op) override { sound_.run(op); }
+  void run(const ExpertMatmul& op) override { sound_.run(op); }
+  void run(const CombineExperts& op) override { sound_.run(op); }
   void run(const Embed& op) override { pass_on(op); }
   void run(const AddRmsNorm& op) override { pass_on(op); }
   void run(const Matmul& op) override {
