@@ -60,6 +60,9 @@ struct Run {
   /// Return the logits, and the hidden states after the final norm, of this many of the last rows.
   int logits_rows = 0;
   int hidden_rows = 0;
+  /// Adds those hidden states, in order, to a sum that the sequence has kept since position 0. Only the run
+  /// that reaches the sequence's end returns anything: one row, the sum. Requires hidden_rows == count.
+  bool sum_hidden = false;
 
   bool operator==(const Run&) const = default;
 };

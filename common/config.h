@@ -38,6 +38,10 @@ struct PoolingConfig {
   std::string convert = "auto";     // or none, embed
   std::optional<std::string> type;  // LAST, MEAN or CLS
   std::optional<bool> normalize;
+  std::optional<int> dimensions;  // for requests that name none
+
+  /// Requires that `runner` is no longer auto, as in the config that workers get.
+  bool enabled() const { return runner == "pooling"; }
 };
 
 struct DeviceConfig {

@@ -71,11 +71,12 @@ void for_each_option(auto& config, auto&& visit) {
   visit("graph.capture_sizes", capture_sizes);
   auto& [quantization_method] = quantization;
   visit("quantization.method", quantization_method);
-  auto& [runner, convert, pooling_type, normalize] = pooling;
+  auto& [runner, convert, pooling_type, normalize, dimensions] = pooling;
   visit("pooling.runner", runner);
   visit("pooling.convert", convert);
   visit("pooling.type", pooling_type);
   visit("pooling.normalize", normalize);
+  visit("pooling.dimensions", dimensions);
   visit("log_level", log_level);
 }
 

@@ -10,11 +10,13 @@
 namespace baton {
 
 Reply::Reply(const Request& request, Lengths lengths, const Tokenizer& tokenizer)
-    : min_tokens_(request.sampling.min_tokens),
+    : prompt_tokens_(lengths.prompt),
+      min_tokens_(request.sampling.min_tokens),
       max_tokens_(lengths.max_output),
       stop_tokens_have_text_(request.text.include_stop_str_in_output),
       stop_tokens_(request.sampling.stop_tokens),
       own_stop_tokens_(request.stop_token_ids),
+      pooling_(request.pooling),
       open_choices_(request.choices) {
   choices_.reserve(request.choices);
   for (int index = 0; index < request.choices; ++index) {

@@ -28,6 +28,8 @@ class Reply {
   void add_scores(std::vector<ScoredToken> scores);
   /// Takes tokens until the choice ends. Returns how many it took.
   int add_tokens(int choice, std::vector<ScoredToken> tokens);
+  /// Ends a request for an embedding. See Progress::pooled.
+  void add_pooled(std::vector<float> pooled);
   void abort();
   void fail(std::string error);
 
@@ -46,10 +48,11 @@ class Reply {
   void push(ChoiceState& choice, Token token);
   void end(ChoiceState& choice, FinishReason reason);
 
-  int min_tokens_, max_tokens_;
+  int prompt_tokens_, min_tokens_, max_tokens_;
   bool stop_tokens_have_text_;
   std::vector<Token> stop_tokens_, own_stop_tokens_;
   std::vector<ChoiceState> choices_;
+  std::optional<Pooling> pooling_;
   int open_choices_ = 0;
   int unscored_ = 0;
   RequestUpdate pending_;

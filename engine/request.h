@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "comm/step.h"
+#include "engine/pooling.h"
 #include "engine/text/text_options.h"
 
 namespace baton {
@@ -45,6 +46,9 @@ struct Request {
   std::vector<ResumedChoice> resumed;  // empty, or one for each choice
   /// The instance that should compute the prompt. It changes no bit of the reply.
   std::optional<PeerAddress> prefill;
+  /// Asks for the prompt's embedding, and no tokens. ServedModel::pooling is the model's own choice.
+  /// Of the other members only id, created, prompt, priority and cache_salt then count.
+  std::optional<Pooling> pooling;
 };
 
 enum class FinishReason { kStop, kLength, kAbort };
@@ -64,6 +68,9 @@ struct RequestUpdate {
   int cached_tokens = 0;  // prompt tokens that came from the prefix cache; the same in every update
   bool last = false;      // exactly one update of a request is the last
   std::string error;      // not empty: the request failed, and this update is the last
+  /// With Request::pooling there is one update. Its one choice ends with kStop, and this is filled; or with
+  /// kAbort.
+  std::vector<float> embedding;
 };
 
 }  // namespace baton

@@ -12,7 +12,8 @@ inline constexpr size_t kMaxStops = 256;  // the engine's thread shows every byt
 struct RequestLimits {
   int max_model_len = 0;
   int vocabulary = 0;
-  int max_logprobs = 0;  // -1: no cap
+  int max_logprobs = 0;    // -1: no cap
+  int embedding_size = 0;  // 0: the model generates
 };
 
 /// Throws InputError, naming the API's field, at the first rule that `request` breaks.

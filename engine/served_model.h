@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/config.h"
+#include "engine/pooling.h"
 #include "engine/text/chat_template.h"
 #include "engine/text/tokenizer.h"
 #include "worker/model_spec.h"
@@ -30,6 +31,8 @@ struct ServedModel {
   std::vector<Token> eos_tokens;  // those of config.json, generation_config.json and the tokenizer
   SamplingDefaults defaults;
   std::string spec_fingerprint;
+  std::optional<Pooling> pooling;  // set: the model gives embeddings, and generates nothing
+  bool lower_case = false;         // text to embed is lower-cased first
 
   /// Ids below this may be sampled: the smaller of the tokenizer's size and the model's.
   int sampled_vocabulary() const { return std::min(tokenizer.size(), spec.vocab_size); }

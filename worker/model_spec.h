@@ -29,6 +29,7 @@ struct ModelSpec {
   int max_positions = 0;
   float norm_epsilon = 1e-6F;
   bool tied_embeddings = false;
+  bool headless = false;  // only hidden states are wanted, so no output head is loaded
   bool qkv_bias = false, output_bias = false, mlp_bias = false;
   bool qk_norm = false;
   std::vector<int> windows;  // for each layer, how many positions a query sees; 0: all

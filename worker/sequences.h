@@ -14,6 +14,7 @@ struct WorkerSequence : Admission {
   std::vector<uint32_t> allowed;  // sampling.allowed_tokens, a bit for each token
   /// Set while the token after `tokens` is known only to the device: its row of BatchInputs::sampled.
   std::optional<int> awaited;
+  std::vector<double> hidden_sum;  // see Run::sum_hidden
 
   int length() const { return static_cast<int>(tokens.size()) + (awaited ? 1 : 0); }
 };

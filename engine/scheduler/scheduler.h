@@ -18,8 +18,9 @@ struct Progress {
   int cached_tokens = 0;            // of its request's prompt
   int computed = 0;                 // the positions that its run has reached
   /// After either of these the sequence is gone.
-  bool complete = false;  // it has max_output tokens, and every prompt logprob
-  bool stuck = false;     // see RunOutput::stuck
+  bool complete = false;      // it has max_output tokens, and every prompt logprob
+  bool stuck = false;         // see RunOutput::stuck
+  std::vector<float> pooled;  // completes a job with pooling: the last hidden state, or the sum of all
 };
 
 /// A run that has been planned and not committed. Its sequence may be gone.

@@ -29,6 +29,9 @@ struct Job {
   std::string cache_salt;
   std::optional<PeerAddress> prefill;      // computes what is lacking of the prompt, until it fails to
   std::optional<Destination> destination;  // makes the job an export; max_output must be 0
+  /// The job's one output is its prompt's pooled hidden state; max_output must be 1. kCls is not for here:
+  /// it is kLast of the first token.
+  std::optional<PoolingType> pooling;
 
   Lengths lengths() const { return {static_cast<int>(prompt.size()), max_output}; }
 };

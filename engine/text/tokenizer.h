@@ -1,4 +1,4 @@
-// Text to token ids and back, as a checkpoint's tokenizer.json defines it.
+// Text to token ids and back, as a checkpoint's tokenizer.json or tokenizer.model defines it.
 #pragma once
 
 #include <filesystem>
@@ -22,7 +22,8 @@ struct Parts;
 /// Immutable, cheap to copy, and safe to use from any number of threads.
 class Tokenizer {
  public:
-  /// Reads tokenizer.json, and tokenizer_config.json and special_tokens_map.json where they exist.
+  static bool is_in(const std::filesystem::path& folder);
+  /// Reads tokenizer.json, or else SentencePiece's tokenizer.model, and the files beside it that add tokens.
   /// Throws InputError naming the file and what is wrong or unsupported in it.
   static Tokenizer from_folder(const std::filesystem::path& folder);
   /// From the parsed tokenizer.json and tokenizer_config.json (which may be null).
