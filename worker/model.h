@@ -76,6 +76,7 @@ class ModelForCausalLM {
 
   const ModelSpec& spec() const { return spec_; }
   const Parameters& parameters() const { return parameters_; }
+  Parameters& parameters() { return parameters_; }
   /// The shape of each cache layer; block counts and memory are the runner's to add.
   const std::vector<KvLayer>& cache_layers() const { return cache_layers_; }
   /// For each cache layer, the heads that each rank holds.

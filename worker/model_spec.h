@@ -34,6 +34,7 @@ struct ModelSpec {
   bool qk_norm = false;
   std::vector<int> windows;  // for each layer, how many positions a query sees; 0: all
   RopeSpec rope;
+  Json quantization;  // quantization_config, or null
 };
 
 /// Reads the keys that all decoders share. Biases, head norms and windows are left off.

@@ -18,8 +18,10 @@ size_t room_for(const Tensor& vector) { return round_up(vector.cols * sizeof(flo
 
 // An error in a gated matrix costs the least, weight for weight. The others get a fifth bit, which leaves the
 // whole about as large as 4 bits with a scale for every 32.
-WeightFormat format_for(Quantization quantization, bool gated) {
-  if (quantization == Quantization::kWint4) return gated ? WeightFormat::kInt4 : WeightFormat::kInt5;
+WeightFormat format_for(Quantization quantization, MatrixUse use, bool gated) {
+  if (use == MatrixUse::kExact || use == MatrixUse::kFloat32) return WeightFormat::kExact;
+  if (quantization == Quantization::kWint4)
+    return gated || use == MatrixUse::kTolerant ? WeightFormat::kInt4 : WeightFormat::kInt5;
   return quantization == Quantization::kWint8 ? WeightFormat::kInt8 : WeightFormat::kExact;
 }
 
@@ -35,16 +37,16 @@ int Parameters::declare(const std::vector<Slice>& parts, Parameter place) {
 }
 
 const PackedMatrix& Parameters::matrix(int inputs, const std::vector<Slice>& parts,
-                                       const std::vector<Slice>& gate) {
+                                       const std::vector<Slice>& gate, MatrixUse use) {
   PackedMatrix& matrix =
-      matrices_.emplace_back(PackedMatrix{.dtype = dtype_,
+      matrices_.emplace_back(PackedMatrix{.dtype = use == MatrixUse::kFloat32 ? DType::kFloat32 : dtype_,
                                           .inputs = inputs,
                                           .gated = !gate.empty(),
-                                          .format = format_for(quantization_, !gate.empty())});
+                                          .format = format_for(quantization_, use, !gate.empty())});
   if (matrix.format != WeightFormat::kExact && inputs > kMaxQuantizedInputs)
     reject("--quantization allows {} inputs to a matrix, and this model has {}", kMaxQuantizedInputs, inputs);
-  declare(gate, {.matrix = &matrix, .gate = true});
-  matrix.outputs = declare(parts, {.matrix = &matrix});
+  declare(gate, {.matrix = &matrix, .gate = true, .use = use});
+  matrix.outputs = declare(parts, {.matrix = &matrix, .use = use});
   return matrix;
 }
 
@@ -53,6 +55,13 @@ const Tensor& Parameters::vector(const std::vector<Slice>& parts) {
   const int size = declare(parts, {.vector = &vector});
   if (!parts.empty()) vector = {.device = &device_, .rows = 1, .cols = size, .stride = size};
   return vector;
+}
+
+void Parameters::set_format(const PackedMatrix& matrix, WeightFormat format, const Grouping& grouping) {
+  BATON_CHECK(!buffer_);
+  auto& own = const_cast<PackedMatrix&>(matrix);  // an element of matrices_
+  own.format = format;
+  own.grouping = grouping;
 }
 
 size_t Parameters::bytes() const {

@@ -24,6 +24,15 @@ struct Slice {
   std::optional<int> total_columns;
 };
 
+/// What may be done to a matrix to save memory.
+enum class MatrixUse : uint8_t {
+  kProduct,   // anything
+  kTolerant,  // and its errors cost little, as a gated matrix's do, so wint4 gives it only 4 bits
+  kTable,     // Embed reads it, so it takes no grouped format
+  kExact,     // nothing: it is held in the model's type
+  kFloat32,   // nothing: it is held in float32, whatever the model's type
+};
+
 /// A slice and the place that it fills: rows of a matrix, or else elements of a vector.
 struct Parameter {
   Slice source;
@@ -31,6 +40,9 @@ struct Parameter {
   bool gate = false;
   const Tensor* vector = nullptr;
   int offset = 0;
+  MatrixUse use = MatrixUse::kProduct;
+  /// Set for matrices that must share one format, as a layer's experts do: the first of them.
+  const PackedMatrix* first_alike = nullptr;
 
   /// Of the whole tensor in the checkpoint.
   int stored_width() const { return matrix != nullptr ? source.total_columns.value_or(matrix->inputs) : 1; }
@@ -49,8 +61,8 @@ class Parameters {
       : device_(device), dtype_(dtype), quantization_(quantization) {}
 
   /// The rows of `parts`, one after another. With a `gate` it is a gated matrix.
-  const PackedMatrix& matrix(int inputs, const std::vector<Slice>& parts,
-                             const std::vector<Slice>& gate = {});
+  const PackedMatrix& matrix(int inputs, const std::vector<Slice>& parts, const std::vector<Slice>& gate = {},
+                             MatrixUse use = MatrixUse::kProduct);
   /// The same, as a float32 [1, n] tensor. With no parts it is absent.
   const Tensor& vector(const std::vector<Slice>& parts);
 
@@ -59,6 +71,9 @@ class Parameters {
   Quantization quantization() const { return quantization_; }
   const std::vector<Parameter>& all() const { return all_; }
   size_t bytes() const;
+
+  /// Gives one of these matrices the format that a checkpoint holds it in. Only before allocate.
+  void set_format(const PackedMatrix& matrix, WeightFormat format, const Grouping& grouping);
 
   /// Once all is declared. Later calls do nothing.
   void allocate();

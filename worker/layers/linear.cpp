@@ -14,8 +14,9 @@ std::vector<Slice> with_suffix(std::vector<Slice> slices, std::string_view suffi
 }  // namespace
 
 Linear::Linear(const Scope& scope, int inputs, bool bias, const std::vector<Slice>& parts,
-               const std::vector<Slice>& gate)
-    : weights_(&scope.parameters.matrix(inputs, with_suffix(parts, ".weight"), with_suffix(gate, ".weight"))),
+               const std::vector<Slice>& gate, MatrixUse use)
+    : weights_(
+          &scope.parameters.matrix(inputs, with_suffix(parts, ".weight"), with_suffix(gate, ".weight"), use)),
       bias_(&scope.parameters.vector(bias ? with_suffix(parts, ".bias") : std::vector<Slice>())),
       gate_bias_(&scope.parameters.vector(bias ? with_suffix(gate, ".bias") : std::vector<Slice>())) {}
 

@@ -12,7 +12,7 @@ class Linear {
  public:
   /// The slices name layers, without ".weight". With a `gate`, the result is silu(gate(x)) * parts(x).
   Linear(const Scope& scope, int inputs, bool bias, const std::vector<Slice>& parts,
-         const std::vector<Slice>& gate = {});
+         const std::vector<Slice>& gate = {}, MatrixUse use = MatrixUse::kProduct);
 
   const PackedMatrix& weights() const { return *weights_; }
 

@@ -15,7 +15,8 @@ class Vocabulary {
   Vocabulary(const Scope& embedding, const Scope& head)
       : shares_(embedding.partition.vocabulary),
         first_token_(shares_[embedding.rank].begin),
-        table_(embedding, embedding.spec.hidden_size, false, {table_slice(embedding, head)}),
+        table_(embedding, embedding.spec.hidden_size, false, {table_slice(embedding, head)}, {},
+               MatrixUse::kTable),
         head_(head.spec.tied_embeddings ? table_
                                         : Linear(head, head.spec.hidden_size, false, {head.share(shares_)})) {
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -19,6 +20,8 @@ inline std::optional<DType> float_type_named(std::string_view name) {
   return std::nullopt;
 }
 
+struct RowCoding;
+
 struct StoredTensor {
   std::string name;
   std::string origin;          // where it lies, for messages: a file's path
@@ -26,6 +29,9 @@ struct StoredTensor {
   std::optional<DType> dtype;  // unset for a type that baton does not compute in
   std::vector<int64_t> shape;
   int64_t bytes = 0;
+  /// Set for a quantised matrix (quantized/row_coding.h). It has no dtype, its shape is [outputs, inputs] in
+  /// every layout, and each row is bytes / outputs long and whole in itself: a view may move or drop rows.
+  std::shared_ptr<const RowCoding> coding{};
 };
 
 class StateDict {
