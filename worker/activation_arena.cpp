@@ -6,18 +6,20 @@
 
 namespace baton {
 
-Activation ActivationArena::take(int rows, int cols) {
+Activation ActivationArena::take(DType dtype, int rows, int cols, int repeats) {
   BATON_CHECK(rows <= max_rows_);
-  const size_t row_bytes = padded_row_bytes(dtype_, cols);
-  auto place = std::ranges::find_if(places_, [&](const Place& p) { return !p.taken && p.cols == cols; });
+  const size_t row_bytes = padded_row_bytes(dtype, cols);
+  auto place = std::ranges::find_if(places_, [&](const Place& p) {
+    return !p.taken && p.dtype == dtype && p.cols == cols && p.repeats == repeats;
+  });
   if (place == places_.end()) {
     BATON_CHECK(planning());
-    place = places_.insert(places_.end(), {cols, bytes_, false});
-    bytes_ += round_up<size_t>(max_rows_ * row_bytes, 256);
+    place = places_.insert(places_.end(), {dtype, cols, repeats, bytes_, false});
+    bytes_ += round_up<size_t>(row_bytes * repeats * max_rows_, 256);
   }
   place->taken = true;
   std::byte* data = planning() ? nullptr : buffer_.get() + place->offset;
-  return {{&device_, data, dtype_, rows, cols, static_cast<int64_t>(row_bytes / size_of(dtype_))},
+  return {{&device_, data, dtype, rows * repeats, cols, static_cast<int64_t>(row_bytes / size_of(dtype))},
           &place->taken};
 }
 

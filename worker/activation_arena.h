@@ -27,7 +27,9 @@ class ActivationArena {
   ActivationArena(Device& device, DType dtype, int max_rows)
       : device_(device), dtype_(dtype), max_rows_(max_rows) {}
 
-  Activation take(int rows, int cols);
+  Activation take(int rows, int cols) { return take(dtype_, rows, cols); }
+  /// [rows * repeats, cols], where `repeats` is the same in every step.
+  Activation take(DType dtype, int rows, int cols, int repeats = 1);
   /// Takes again the place of an earlier activation, which a replayed graph has filled.
   Activation retake(const Tensor& earlier);
 
@@ -40,7 +42,8 @@ class ActivationArena {
 
  private:
   struct Place {
-    int cols;
+    DType dtype;
+    int cols, repeats;
     size_t offset;
     bool taken;
   };

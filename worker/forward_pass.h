@@ -60,11 +60,16 @@ class ForwardPass {
 
   /// From now on `watcher` sees each product before it runs.
   void watch_products(std::function<void(const Matmul&)> watcher) { watcher_ = std::move(watcher); }
+  void watch_experts(std::function<void(const ExpertMatmul&)> watcher) {
+    expert_watcher_ = std::move(watcher);
+  }
 
   template <class Operation>
   void run(const Operation& op) {
     if constexpr (std::is_same_v<Operation, Matmul>) {
       if (watcher_) watcher_(op);
+    } else if constexpr (std::is_same_v<Operation, ExpertMatmul>) {
+      if (expert_watcher_) expert_watcher_(op);
     }
     if (profile_ != nullptr) profile_->prepared();
     if (!arena_.planning()) device_.run(op);
@@ -77,6 +82,10 @@ class ForwardPass {
   }
 
   Activation scratch(int rows, int cols) { return arena_.take(rows, cols); }
+  /// See ActivationArena::take.
+  Activation scratch(DType dtype, int rows, int cols, int repeats = 1) {
+    return arena_.take(dtype, rows, cols, repeats);
+  }
 
   /// A place for this rank's part of a tensor. It must be joined before another is asked for.
   Shard shard(DType dtype, int rows, int cols, Split split) {
@@ -101,6 +110,7 @@ class ForwardPass {
   std::function<void()> progress_;
   std::function<void(int layer)> stored_;
   std::function<void(const Matmul&)> watcher_;
+  std::function<void(const ExpertMatmul&)> expert_watcher_;
   StepProfile* profile_ = nullptr;
 };
 

@@ -21,6 +21,7 @@ struct Placement {
   int rank = 0, ranks = 1;
   bool summed = false;  // see Partition
   Quantization quantization = Quantization::kNone;
+  bool expert_parallel = false;
 };
 
 /// A place in the checkpoint's tree of names, with all that a layer needs to declare itself there.
@@ -52,7 +53,7 @@ class ModelForCausalLM {
  public:
   ModelForCausalLM(ModelSpec spec, const Placement& placement)
       : spec_(std::move(spec)),
-        partition_(spec_, placement.ranks, placement.summed),
+        partition_(spec_, placement.ranks, placement.summed, placement.expert_parallel),
         rank_(placement.rank),
         parameters_(*placement.device, placement.dtype, placement.quantization) {}
   ModelForCausalLM(const ModelForCausalLM&) = delete;

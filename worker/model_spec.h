@@ -17,6 +17,17 @@ struct RopeSpec {
   int extended_context = 0;                // the context that linear or yarn stretches to; 0 for other types
 };
 
+/// The layers whose MLP is a mixture of experts. kernels/experts.h says how a token's experts are chosen.
+struct ExpertsSpec {
+  std::vector<int> layers;  // ascending; none in a dense model
+  int count = 0, per_token = 0;
+  int intermediate_size = 0;  // of each
+  int shared_size = 0;        // of an MLP that every token goes through as well; 0: there is none
+  bool normalize = false;
+  float least_sum = 0;
+  bool choice_bias = false;
+};
+
 struct ModelSpec {
   std::string architecture;
   int vocab_size = 0;
@@ -35,6 +46,7 @@ struct ModelSpec {
   std::vector<int> windows;  // for each layer, how many positions a query sees; 0: all
   RopeSpec rope;
   Json quantization;  // quantization_config, or null
+  ExpertsSpec experts;
 };
 
 /// Reads the keys that all decoders share. Biases, head norms and windows are left off.

@@ -50,6 +50,12 @@ const PackedMatrix& Parameters::matrix(int inputs, const std::vector<Slice>& par
   return matrix;
 }
 
+const PackedMatrix& Parameters::float_matrix(int inputs, const std::vector<Slice>& parts) {
+  PackedMatrix& matrix = matrices_.emplace_back(PackedMatrix{.inputs = inputs});
+  matrix.outputs = declare(parts, {.matrix = &matrix});
+  return matrix;
+}
+
 const Tensor& Parameters::vector(const std::vector<Slice>& parts) {
   Tensor& vector = vectors_.emplace_back();
   const int size = declare(parts, {.vector = &vector});

@@ -6,6 +6,7 @@
 #include "common/json.h"
 #include "common/log.h"
 #include "kernels/attention.h"
+#include "kernels/experts.h"
 #include "worker/footprint.h"
 #include "worker/parameters.h"
 
@@ -67,6 +68,26 @@ void StepProfile::ran(const Attention& op) {
     work.bytes +=
         positions_read(rows, cache.window) * static_cast<int64_t>(cache.block_bytes()) / cache.block_size;
     work.operations += 4 * pairs_attended(rows, cache.window) * op.out.cols;
+  }
+}
+
+void StepProfile::ran(const RouteTokens& op) {
+  Work& work = lap_device("routing");
+  work.bytes += static_cast<int64_t>(device_.packed_bytes(op.router));
+  work.operations += int64_t{2} * op.x.rows * op.router.outputs * op.router.inputs;
+}
+
+void StepProfile::ran(const ExpertMatmul& op) {
+  const PackedMatrix& weights = op.weights.first;
+  Work& work = lap_device(weights.gated ? "experts' gate, up" : "experts' down");
+  if (op.out.rows == 0 || weights.outputs == 0) return;
+  std::vector<int32_t> starts(op.routes.starts.cols);
+  device_.download(op.routes.starts, starts.data());
+  const auto bytes = static_cast<int64_t>(device_.packed_bytes(weights));
+  for (int expert = op.weights.held.begin; expert < op.weights.held.end; ++expert) {
+    const int visits = starts[expert + 1] - starts[expert];
+    work.bytes += visits > 0 ? bytes : 0;
+    work.operations += int64_t{weights.gated ? 4 : 2} * visits * weights.outputs * weights.inputs;
   }
 }
 

@@ -34,6 +34,9 @@ class StepProfile {
   void exchanged() { lap_device("exchange"); }
   void ran(const Matmul& op);
   void ran(const Attention& op);
+  void ran(const RouteTokens& op);
+  void ran(const ExpertMatmul& op);
+  void ran(const CombineExperts&) { lap_device("combine experts"); }
   void ran(const AddRmsNorm&) { lap_device("norm"); }
   void ran(const RopeAndStore&) { lap_device("rotate and store"); }
   void ran(const Sample&) { lap_device("sampling"); }
