@@ -35,7 +35,9 @@ struct ServedModel {
   bool lower_case = false;         // text to embed is lower-cased first
 
   /// Ids below this may be sampled: the smaller of the tokenizer's size and the model's.
-  int sampled_vocabulary() const { return std::min(tokenizer.size(), spec.vocab_size); }
+  int sampled_vocabulary() const {
+    return std::min(tokenizer.size(), spec.real_tokens.value_or(spec.vocab_size));
+  }
 };
 
 /// Reads both folders, which are usually the same. Throws InputError naming the file or the flag.

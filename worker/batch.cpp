@@ -21,6 +21,7 @@ BatchBuilder::BatchBuilder(Device& device, const ModelSpec& spec, const Config& 
   reserve(tokens_, rows);
   reserve(slots_, rows);
   reserve(rotations_, rows * spec.head_dim);
+  if (spec.learned_positions) reserve(positions_, rows);
   reserve(spans_, sequences * AttentionSpan::kFields);
   reserve(block_tables_, sequences * ceil_div(*config.model.max_model_len, block_size_));
   reserve(wanted_, rows);
@@ -63,6 +64,7 @@ void BatchBuilder::add_rows(const Run& run, const WorkerSequence& sequence, int 
     tokens_.host.push_back(awaited ? 0 : draft < 0 ? sequence.tokens[position] : run.drafts[draft]);
     slots_.host.push_back(block_tables_.host[table_offset + position / block_size_] * block_size_ +
                           position % block_size_);
+    if (spec_.learned_positions) positions_.host.push_back(position);
     rotations_.host.resize(rotations_.host.size() + spec_.head_dim);
     write_rotation(spec_.rope, position, std::span(rotations_.host).last(spec_.head_dim));
   }
@@ -76,6 +78,7 @@ void BatchBuilder::pad(int rows) {
   tokens_.host.resize(rows);
   slots_.host.resize(rows, -1);
   rotations_.host.resize(static_cast<size_t>(rows) * spec_.head_dim);
+  if (spec_.learned_positions) positions_.host.resize(rows);
   wanted_.host.resize(rows);
 }
 
@@ -137,6 +140,7 @@ Batch BatchBuilder::build(std::span<const Run> runs, std::span<WorkerSequence* c
                   .tokens = upload_tokens(),
                   .slots = upload(slots_, 1),
                   .rotations = upload(rotations_, rows),
+                  .positions = spec_.learned_positions ? upload(positions_, 1) : Tensor(),
                   .spans = upload(spans_, padded_rows.value_or(runs.size())),
                   .block_tables = upload(block_tables_, 1),
                   .wanted = upload(wanted_, 1),

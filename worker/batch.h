@@ -67,7 +67,7 @@ class BatchBuilder {
   const ModelSpec& spec_;
   int block_size_;
   size_t bytes_ = 0;
-  Staged<int32_t> tokens_, slots_, spans_, block_tables_, wanted_;
+  Staged<int32_t> tokens_, slots_, positions_, spans_, block_tables_, wanted_;
   Staged<float> rotations_;
   /// The tokens that the last step sampled, followed by room for a step's uploaded ones; and for each row,
   /// the index of its token among all those.

@@ -16,6 +16,7 @@ namespace baton {
 struct BatchInputs {
   int rows = 0;
   Tensor tokens, slots, rotations;
+  Tensor positions;  // int32 [1, rows], for a model with learned positions
   Tensor spans, block_tables;
   Tensor wanted;   // int32 [1, any]: the rows whose hidden states leave the model
   Tensor sampled;  // int32 [any, 1]: the sampler leaves each wanted row's token here, for the next step

@@ -1,11 +1,13 @@
 // A model's shape, as its config.json gives it.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "common/json.h"
 #include "kernels/dtype.h"
+#include "worker/loader/checkpoint_layout.h"
 
 namespace baton {
 
@@ -45,6 +47,10 @@ struct ModelSpec {
   bool qk_norm = false;
   std::vector<int> windows;  // for each layer, how many positions a query sees; 0: all
   RopeSpec rope;
+  bool learned_positions = false;   // a table of max_positions rows is added to the embedding
+  std::vector<float> score_scales;  // for each layer; if empty, 1 / sqrt(head_dim)
+  std::optional<int> real_tokens;   // the ids from here on only pad the vocabulary
+  CheckpointLayout layout;
   Json quantization;  // quantization_config, or null
   ExpertsSpec experts;
 };

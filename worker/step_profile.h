@@ -38,6 +38,8 @@ class StepProfile {
   void ran(const ExpertMatmul& op);
   void ran(const CombineExperts&) { lap_device("combine experts"); }
   void ran(const AddRmsNorm&) { lap_device("norm"); }
+  void ran(const AddLayerNorm&) { lap_device("norm"); }
+  void ran(const Gelu&) { lap_device("gelu"); }
   void ran(const RopeAndStore&) { lap_device("rotate and store"); }
   void ran(const Sample&) { lap_device("sampling"); }
   void ran(const auto&) { lap_device("embed and copy"); }

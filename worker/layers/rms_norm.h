@@ -28,6 +28,7 @@ class Residual {
   }
 
  private:
+  friend class LayerNorm;
   friend class RmsNorm;
 
   static Activation wanted_rows(ForwardPass& pass, const Tensor& x) {

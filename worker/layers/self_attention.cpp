@@ -19,6 +19,8 @@ SelfAttention::SelfAttention(const Scope& scope, int window)
       partition_(scope.partition),
       heads_(partition_.heads[scope.rank]),
       cache_layer_(scope.cache_layers.size()),
+      scale_(spec_.score_scales.empty() ? 1 / std::sqrt(static_cast<float>(spec_.head_dim))
+                                        : spec_.score_scales[cache_layer_]),
       qkv_(scope, spec_.hidden_size, spec_.qkv_bias,
            {(scope / "q_proj").share(partition_.heads, spec_.head_dim),
             (scope / "k_proj").share(partition_.kv_heads, spec_.head_dim),
@@ -49,7 +51,7 @@ Shard SelfAttention::operator()(ForwardPass& pass, const Tensor& x) const {
                        .first_in_group = heads_.begin % group,
                        .spans = inputs.spans,
                        .block_tables = inputs.block_tables,
-                       .scale = 1 / std::sqrt(static_cast<float>(spec_.head_dim)),
+                       .scale = scale_,
                        .out = attended});
   });
 }

@@ -17,6 +17,7 @@ class SelfAttention {
   const Partition& partition_;
   Range heads_;
   int cache_layer_;
+  float scale_;
   Linear qkv_;
   OutputProjection output_;
   const Tensor* query_norm_;

@@ -6,6 +6,7 @@
 #include "common/futex.h"
 #include "common/log.h"
 #include "worker/calibration.h"
+#include "worker/loader/checkpoint_view.h"
 #include "worker/loader/hub.h"
 #include "worker/loader/model_loader.h"
 #include "worker/loader/random_weights.h"
@@ -104,7 +105,7 @@ class DefaultModelLoader final : public ModelLoader {
   // Random weights are made in the type that they will be held in, so nothing has to be converted.
   std::unique_ptr<StateDict> open_weights(const std::filesystem::path& folder,
                                           const Parameters& parameters) const {
-    if (!random()) return open_safetensors(folder);
+    if (!random()) return view_checkpoint(open_safetensors(folder), read_model_spec(folder).layout);
     const std::optional<DType> flag = float_type_named(config_.model.dtype);
     return make_random_weights(parameters,
                                parameters.device().weight_type(flag ? *flag : read_declared_type(folder)));

@@ -29,14 +29,19 @@ struct Piece {
   Range rows;
 };
 
-void check_fit(const Parameter& parameter, const StoredTensor& stored) {
+std::string stored_name(const StateDict& state, const std::string& name) {
+  return state.as_stored({name}).name;
+}
+
+void check_fit(const Parameter& parameter, const StoredTensor& stored, const StateDict& state) {
+  const NameAndShape found = state.as_stored({stored.name, stored.shape});
   const std::vector<int64_t> shape = parameter.stored_shape();
   if (stored.shape != shape) {
-    reject("{}: {} has the shape [{}], but config.json implies [{}]", stored.origin, stored.name,
-           fmt::join(stored.shape, ", "), fmt::join(shape, ", "));
+    reject("{}: {} has the shape [{}], but config.json implies [{}]", stored.origin, found.name,
+           fmt::join(found.shape, ", "), fmt::join(state.as_stored({stored.name, shape}).shape, ", "));
   }
   if (!stored.dtype || stored.dtype == DType::kInt32) {
-    reject("{}: {} has the type {}; expected BF16, F16 or F32", stored.origin, stored.name, stored.type_name);
+    reject("{}: {} has the type {}; expected BF16, F16 or F32", stored.origin, found.name, stored.type_name);
   }
 }
 
@@ -44,7 +49,7 @@ const StoredTensor* find_twin(const Parameter& parameter, const StoredTensor& st
                               const StateDict& state) {
   const std::string& name = parameter.source.other_name;
   const StoredTensor* twin = name.empty() || name == stored.name ? nullptr : state.find(name);
-  if (twin != nullptr) check_fit(parameter, *twin);
+  if (twin != nullptr) check_fit(parameter, *twin, state);
   return twin;
 }
 
@@ -127,7 +132,7 @@ class Filler {
     if (std::memcmp(twin, raw.data(), raw.size()) == 0) return;
     reject(
         "{}: {} differs from {}, though config.json ties them; set tie_word_embeddings to false to use both",
-        piece.twin->origin, piece.twin->name, piece.stored->name);
+        piece.twin->origin, piece.twin->name, stored_name(state_, piece.stored->name));
   }
 
   const std::byte* converted(const StoredTensor& stored, std::span<const std::byte> raw, DType wanted) {
@@ -142,7 +147,8 @@ class Filler {
           const float value = widen(from[i]);
           to[i] = narrow<To>(value);
           if (std::is_same_v<To, Float16> && std::abs(value) >= 65520 && std::isfinite(value)) {
-            reject("{} holds {}, which is too large for --dtype float16", stored.name, value);
+            reject("{} holds {}, which is too large for --dtype float16", stored_name(state_, stored.name),
+                   value);
           }
         }
       });
@@ -163,8 +169,8 @@ const StoredTensor& find_source(const Parameter& parameter, const StateDict& sta
   const Slice& slice = parameter.source;
   const StoredTensor* stored = state.find(slice.name);
   if (stored == nullptr && !slice.other_name.empty()) stored = state.find(slice.other_name);
-  if (stored == nullptr) reject("{} has no tensor {}", state.origin(), slice.name);
-  check_fit(parameter, *stored);
+  if (stored == nullptr) reject("{} has no tensor {}", state.origin(), stored_name(state, slice.name));
+  check_fit(parameter, *stored, state);
   return *stored;
 }
 
@@ -204,7 +210,7 @@ FillReport fill_parameters(Parameters& parameters, const StateDict& state, int t
     report.bytes_read += part.bytes_read;
   }
   for (const StoredTensor& stored : state.tensors()) {
-    if (!used.contains(&stored)) report.unused.push_back(stored.name);
+    if (!used.contains(&stored)) report.unused.push_back(stored_name(state, stored.name));
   }
   return report;
 }

@@ -34,6 +34,11 @@ struct StoredTensor {
   std::shared_ptr<const RowCoding> coding{};
 };
 
+struct NameAndShape {
+  std::string name;
+  std::vector<int64_t> shape;
+};
+
 class StateDict {
  public:
   virtual ~StateDict() = default;
@@ -48,6 +53,9 @@ class StateDict {
   /// Copies `out.size()` bytes of the row-major data of an element of tensors(), from byte `offset` on, and
   /// reads nothing else. Any number of threads may call it at once. Throws InputError naming the file.
   virtual void read(const StoredTensor& tensor, int64_t offset, std::span<std::byte> out) const = 0;
+
+  /// For messages: the name and the shape that such a tensor has, or would have, in the files behind a view.
+  virtual NameAndShape as_stored(NameAndShape tensor) const { return tensor; }
 };
 
 }  // namespace baton
