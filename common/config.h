@@ -25,11 +25,21 @@ struct ModelConfig {
   std::optional<int64_t> seed;                  // makes the seeds of unseeded requests repeat
 };
 
+/// Paths of an engine's own copy of a checkpoint, which workers read in place of files that may change.
+struct CheckpointCopy {
+  std::string config;   // config.json
+  std::string weights;  // one safetensors file; empty: there are none
+  std::string origin;   // where the weights came from, for messages
+
+  bool operator==(const CheckpointCopy&) const = default;
+};
+
 struct LoadConfig {
   std::string load_format = "auto";  // or safetensors, dummy
   std::string download_dir;          // empty: the hub's standard cache
   bool dynamic = false;              // the weights may be replaced while the server runs
   std::string strategy = "normal";   // or meta: it starts with no weights
+  CheckpointCopy copy;               // no flag: with `dynamic`, KeptCheckpoint::paths of the present version
 };
 
 /// What is unset comes from the checkpoint's sentence-transformers files, or else from a default.

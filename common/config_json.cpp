@@ -24,11 +24,15 @@ void for_each_option(auto& config, auto&& visit) {
   visit("model.max_logprobs", max_logprobs);
   visit("model.logprobs_mode", logprobs_mode);
   visit("model.seed", seed);
-  auto& [load_format, download_dir, dynamic, strategy] = load;
+  auto& [load_format, download_dir, dynamic, strategy, copy] = load;
   visit("load.load_format", load_format);
   visit("load.download_dir", download_dir);
   visit("load.dynamic", dynamic);
   visit("load.strategy", strategy);
+  auto& [copied_config, copied_weights, origin] = copy;
+  visit("load.copy.config", copied_config);
+  visit("load.copy.weights", copied_weights);
+  visit("load.copy.origin", origin);
   auto& [device_kind, threads, device_ids, pin_threads, profile_steps, exact] = device;
   visit("device.device", device_kind);
   visit("device.threads", threads);

@@ -248,7 +248,7 @@ Engine::~Engine() { loop_->stop(); }
 
 const ServedModel& Engine::model() const { return *loop_->model; }
 
-const std::string& Engine::numerics_id() const { return loop_->numerics_id; }
+std::string Engine::numerics_id() const { return loop_->numerics_id; }
 
 int Engine::max_model_len() const { return loop_->limits.max_model_len; }
 

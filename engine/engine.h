@@ -15,6 +15,8 @@
 
 namespace baton {
 
+class WeightSeat;
+
 enum class RequestHandle : uint64_t {};
 
 /// Called on the engine's thread, in order, so it must not block. It may call back into the engine.
@@ -36,12 +38,16 @@ class Engine {
   ~Engine();
 
   const ServedModel& model() const;
-  const std::string& numerics_id() const;
+  /// It changes with the weights.
+  std::string numerics_id() const;
   /// The longest sequence, prompt and output together: the model's context, or less if the pool is smaller.
   int max_model_len() const;
 
   /// Where peers reach this engine, or 0 if it has no splitwise role.
   int peer_port() const;
+
+  /// Null without LoadConfig::dynamic. A WeightControl (engine/weights/weight_control.h) works through it.
+  WeightSeat* weight_seat() const;
 
   /// A seed for a request that came without one.
   uint64_t fresh_seed();

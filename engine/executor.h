@@ -13,6 +13,8 @@
 
 namespace baton {
 
+struct WeightOrder;
+
 /// What the workers agreed on at start.
 struct WorkerInfo {
   int blocks = 0;         // in the KV pool
@@ -36,6 +38,16 @@ struct WorkerLost : std::runtime_error {
   WorkerLost(const std::string& message, bool outside) : std::runtime_error(message), from_outside(outside) {}
 
   bool from_outside;
+};
+
+/// What has become of a WeightOrder, on all ranks together.
+struct WeightOutcome {
+  enum class Status { kDone, kNoRoom, kRefused, kWorkersLost };
+
+  Status status = Status::kDone;
+  std::string reason;       // unless it is done
+  std::string numerics_id;  // of the weights that were loaded, if any
+  uint64_t weights_digest = 0;
 };
 
 /// One thread drives submit, submit_masks, await_output and collect.
@@ -70,6 +82,15 @@ class Executor {
   virtual std::optional<WorkerFailure> failure() const = 0;
   /// From now on `listener` is called, on any thread, just after that has been set. It must not block.
   virtual void on_failure(const std::function<void()>& /*listener*/) {}
+
+  /// Queues an order behind the steps, once the last one is settled. Any thread then calls `wake`, which must
+  /// not block, when there is reason to poll. After a kSwitch, `info` and replacements have the new weights.
+  virtual void order_weights(const WeightOrder& /*order*/, const std::function<void()>& /*wake*/) {}
+  /// Moves that order on, and returns its outcome once. Call it a few times a second, too. Workers that fail
+  /// or stall over it show in `failure`.
+  virtual std::optional<WeightOutcome> poll_weights() {
+    return WeightOutcome{WeightOutcome::Status::kRefused, "these workers cannot change their weights"};
+  }
 
   virtual bool replaceable() const { return false; }
   /// Ends all workers and, after `pause`, starts others that know of no step. They compute the same bits, but

@@ -61,6 +61,16 @@ struct ChoiceUpdate {
   std::variant<std::monostate, Token, std::string> stop_reason;  // the stop id or string; nothing for EOS
 };
 
+/// From this token of its output on, a choice comes from these weights.
+struct VersionStart {
+  int choice = 0;
+  int first_token = 0;
+  std::string version;
+  std::string numerics_id;
+
+  bool operator==(const VersionStart&) const = default;
+};
+
 struct RequestUpdate {
   /// If prompt logprobs were asked for, the first update has one for each prompt token but the first.
   std::vector<ScoredToken> prompt_logprobs;
@@ -71,6 +81,8 @@ struct RequestUpdate {
   /// With Request::pooling there is one update. Its one choice ends with kStop, and this is filled; or with
   /// kAbort.
   std::vector<float> embedding;
+  /// With LoadConfig::dynamic, the weights that have begun to work on a choice since the last update.
+  std::vector<VersionStart> versions;
 };
 
 }  // namespace baton

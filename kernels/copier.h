@@ -50,6 +50,10 @@ class Copier {
   virtual MemoryHandle share(const Buffer& buffer, size_t bytes) = 0;
   /// Another process's buffer, for reading. Throws DeviceError, and is none the worse, if it is out of reach.
   virtual Buffer open(const MemoryHandle& handle, size_t bytes) = 0;
+  /// Likewise the first `bytes` of a GPU allocation that any program has exported, by its cudaIpcMemHandle_t.
+  virtual Buffer open_foreign(std::string_view /*handle*/, size_t /*bytes*/) {
+    throw DeviceError("the workers compute on the CPU, and cannot read a GPU's memory");
+  }
   /// A dma-buf of a whole buffer, for a network card; or nothing.
   virtual FileDescriptor dma_buf(const Buffer& buffer, size_t bytes) = 0;
 };

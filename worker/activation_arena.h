@@ -39,6 +39,8 @@ class ActivationArena {
   size_t peak_bytes() const { return bytes_; }
   /// Reserves the planned memory. Only the rows that steps use are ever touched.
   void commit() { buffer_ = device_.allocate(bytes_, Commit::kOnUse); }
+  /// Frees that memory until the next commit.
+  void release() { buffer_.reset(); }
 
  private:
   struct Place {

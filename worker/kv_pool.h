@@ -25,6 +25,8 @@ class KvPool {
 
   /// Reserves the memory. On a CPU a block takes none until it is first written.
   void allocate(int blocks, Commit commit = Commit::kOnUse);
+  /// Frees the memory. Allocate as many blocks again before any other use.
+  void release() { buffer_.reset(); }
   void copy(BlockId from, BlockId to);
 
  private:

@@ -67,6 +67,8 @@ class ModelForCausalLM {
   /// This rank's columns of the float32 logits for some of those rows.
   virtual Shard compute_logits(ForwardPass& pass, const Tensor& hidden) const = 0;
 
+  /// set_state_dict does this if need be. With it done, any thread may call that.
+  void allocate_weights() { parameters_.allocate(); }
   /// May be called again, with other weights of the same shapes. See fill_parameters.
   FillReport set_state_dict(const StateDict& state, int threads = 1,
                             const std::function<void()>& progress = {}, const InputEnergies& energies = {}) {

@@ -16,6 +16,8 @@
 namespace baton {
 
 class ModelForCausalLM;
+struct WeightOrder;
+struct WeightReport;
 
 /// What the engine has settled for one worker before starting it.
 struct RunnerSetup {
@@ -67,6 +69,9 @@ class ModelRunnerBase {
 
   /// Every rank runs every step. Only rank 0's output is complete. Throws PeerTimeout or DeviceError.
   virtual ModelRunnerOutput execute_model(const StepRequest& step, const StepHooks& hooks) = 0;
+  /// Between steps, with LoadConfig::dynamic. Work may go on after it returns, and `report` from any thread.
+  virtual void execute_order(const WeightOrder& /*order*/,
+                             const std::function<void(const WeightReport&)>& /*report*/) {}
 };
 
 /// Opens the device and checks its kernels. `collectives` are the hosts', and must outlive the runner.

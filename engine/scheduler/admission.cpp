@@ -136,7 +136,7 @@ void admit_waiting(Roster& roster) {
   Admitter admitter(roster);
   for (auto next = roster.waiting().begin(); next != roster.waiting().end();) {
     Sequence& sequence = *next->second;
-    if (roster.restriction().allows(sequence) && !admitter.consider(sequence)) break;
+    if (roster.may_seat(sequence) && !admitter.consider(sequence)) break;
     next = roster.waiting().upper_bound(sequence.urgency());
   }
 }

@@ -76,7 +76,11 @@ class Roster {
   /// Null once the sequence has been removed.
   Sequence* find(SequenceId id);
   bool contains(SequenceId id) const { return sequences_.contains(id); }
-  const Restriction& restriction() const { return restriction_; }
+  /// Whether the restriction and the hold let the sequence have a seat. Restriction::only overrules a hold.
+  bool may_seat(const Sequence& sequence) const {
+    return restriction_.allows(sequence) && (restriction_.only || !held(sequence));
+  }
+  bool held(const Sequence& sequence) const { return held_from_ && sequence.id >= *held_from_; }
 
   /// Adds a waiting sequence.
   void add(Sequence sequence);
@@ -95,6 +99,9 @@ class Roster {
   void adopt_pool(int blocks, int swap_blocks, uint64_t epoch);
   /// Preempts those that it does not allow, as far as they are preemptible.
   void restrict_to(Restriction restriction);
+  /// The sequences from this id on are held. It preempts none.
+  void hold_from(std::optional<SequenceId> id) { held_from_ = id; }
+  bool holding() const { return held_from_.has_value(); }
 
   /// The releases, copies and ends of leases that the workers have yet to be told of.
   StepRequest& next_step() { return next_step_; }
@@ -119,6 +126,7 @@ class Roster {
   StepRequest next_step_;
   TransferNews news_;
   Restriction restriction_;
+  std::optional<SequenceId> held_from_;
   uint64_t leases_ = 0;
 };
 

@@ -149,6 +149,11 @@ void Scheduler::reset(Workers workers) {
   if (workers == Workers::kReplaced) roster_.next_step() = {};
 }
 
+bool Scheduler::drained() const {
+  const auto held = [this](const auto& entry) { return roster_.held(*entry.second); };
+  return in_flight_.empty() && roster_.running().empty() && std::ranges::all_of(roster_.waiting(), held);
+}
+
 std::vector<Reach> Scheduler::in_flight() const {
   std::vector<Reach> runs;
   for (const std::vector<RunInFlight>& step : in_flight_) {

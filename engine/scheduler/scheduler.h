@@ -79,6 +79,14 @@ class Scheduler {
   }
   /// From now on the other jobs wait, but for the exports that have begun.
   void restrict_to(Restriction restriction) { roster_.restrict_to(std::move(restriction)); }
+  /// Jobs that are added from now on wait until release_hold. A hold that is in force stays as it is.
+  void hold_new_jobs() {
+    if (!roster_.holding()) roster_.hold_from(SequenceId{next_sequence_});
+  }
+  void release_hold() { roster_.hold_from({}); }
+  /// Whether every sequence is held, and no step is in flight.
+  bool drained() const;
+  bool has_steps_in_flight() const { return !in_flight_.empty(); }
 
   /// Oldest first.
   std::vector<Reach> in_flight() const;

@@ -36,8 +36,11 @@ class PeerService {
   /// Nothing else may be called between these two, but for `close` and the first again.
   virtual void on_workers_lost(Clock::time_point /*now*/) {}
   virtual void on_workers_replaced(const PoolDescription& /*pool*/) {}
+  /// After the scheduler's reset. Ends every connection; later handshakes tell of these weights.
+  virtual void on_weights_changed(uint64_t /*digest*/, const std::string& /*numerics_id*/,
+                                  Clock::time_point /*now*/) {}
 
-  /// Ends every connection, so that no peer waits for this engine. Those six may not be called afterwards.
+  /// Ends every connection, so that no peer waits for this engine. Those seven may not be called afterwards.
   virtual void close() {}
 };
 

@@ -59,9 +59,16 @@ void Splitwise::on_commit(uint64_t step, std::span<Progress> progress, Clock::ti
   exporter_.on_commit(step, progress, now);
 }
 
-void Splitwise::on_workers_lost(Clock::time_point now) {
+void Splitwise::on_workers_lost(Clock::time_point now) { close_all("its workers are being replaced", now); }
+
+void Splitwise::on_weights_changed(uint64_t digest, const std::string& numerics_id, Clock::time_point now) {
+  context_.settings.self.weights = digest;
+  context_.settings.self.numerics_id = numerics_id;
+  close_all("its weights have changed", now);
+}
+
+void Splitwise::close_all(const std::string& cause, Clock::time_point now) {
   read_news(now);
-  const std::string cause = "its workers are being replaced";
   for (const std::vector<PeerId>& peers : {importer_.peers(), exporter_.peers()}) {
     for (const PeerId peer : peers) {
       context_.channel.close(peer, cause);

@@ -25,6 +25,8 @@ class Splitwise {
   void on_workers_lost(Clock::time_point now);
   /// Later handshakes tell of this pool. Events that have come meanwhile must be given only after it.
   void on_workers_replaced(const PoolDescription& pool) { context_.settings.self.pool = pool; }
+  /// After the scheduler's reset. Ends every connection too, so that no KV passes between two versions.
+  void on_weights_changed(uint64_t digest, const std::string& numerics_id, Clock::time_point now);
 
   /// Does what is due, and returns the progress of the sequences whose prompts have come. Call it after
   /// events and aborts, before planning, and by `deadline`.
@@ -35,6 +37,7 @@ class Splitwise {
 
  private:
   void read_news(Clock::time_point now);
+  void close_all(const std::string& cause, Clock::time_point now);
   void on_closed(PeerId peer, peer::Fallback reason, const std::string& cause, Clock::time_point now);
 
   TransferContext context_;
