@@ -13,7 +13,8 @@ target_include_directories(baton_worker PRIVATE ${xxhash_INCLUDE_DIRS})  # used 
 
 # Nothing calls a model's file, which registers itself, so an archive would drop it. Every program that uses
 # baton_worker links these objects directly.
-add_library(baton_models OBJECT models/llama.cpp models/qwen2.cpp models/qwen3.cpp)
+add_library(baton_models OBJECT models/ernie.cpp models/gpt2.cpp models/llama.cpp models/mistral.cpp
+            models/qwen2.cpp models/qwen3.cpp)
 target_link_libraries(baton_models PRIVATE baton_kernels)
 target_link_libraries(baton_worker INTERFACE $<TARGET_OBJECTS:baton_models>)
 add_dependencies(baton_worker baton_models)

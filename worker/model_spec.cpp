@@ -26,7 +26,8 @@ ModelSpec parse_model_spec(const ConfigKeys& config) {
   if (spec.heads % spec.kv_heads != 0) {
     reject("num_attention_heads ({}) is no multiple of num_key_value_heads ({})", spec.heads, spec.kv_heads);
   }
-  spec.head_dim = config.has("head_dim") ? config.count("head_dim", 4096) : spec.hidden_size / spec.heads;
+  const bool sized = config.has("head_dim") && !config.is_cleared("head_dim");
+  spec.head_dim = sized ? config.count("head_dim", 4096) : spec.hidden_size / spec.heads;
   if (spec.head_dim == 0 || spec.head_dim % 2 != 0)
     reject("head_dim is {}; rotation needs an even size", spec.head_dim);
   spec.max_positions = config.count("max_position_embeddings", 1 << 30);
@@ -37,12 +38,14 @@ ModelSpec parse_model_spec(const ConfigKeys& config) {
   return spec;
 }
 
-std::vector<int> parse_windows(const ConfigKeys& config, int layers) {
+std::vector<int> parse_windows(const ConfigKeys& config, int layers, std::optional<int> first_layer) {
   std::vector<int> windows(layers, 0);
-  if (!config.flag("use_sliding_window") || config.is_cleared("sliding_window")) return windows;
+  if (!(first_layer || config.flag("use_sliding_window")) || config.is_cleared("sliding_window"))
+    return windows;
   const int window = config.count("sliding_window", 1 << 30);
   if (!config.has("layer_types")) {
-    const int64_t first = config["max_window_layers"].as_int("max_window_layers");
+    const int64_t first =
+        first_layer ? *first_layer : config["max_window_layers"].as_int("max_window_layers");
     for (int layer = 0; layer < layers; ++layer) windows[layer] = layer >= first ? window : 0;
     return windows;
   }
@@ -60,9 +63,10 @@ std::vector<int> parse_windows(const ConfigKeys& config, int layers) {
 
 std::string fingerprint(const ModelSpec& spec) {
   // Sizes, biases and ties show in the names and shapes of the weights, which are hashed with them.
-  return fmt::format("{} heads {}/{}x{} epsilon {} windows {} rope {} by {}", spec.architecture, spec.heads,
-                     spec.kv_heads, spec.head_dim, spec.norm_epsilon, fmt::join(spec.windows, ","),
-                     fmt::join(spec.rope.inverse_frequencies, ","), spec.rope.magnitude);
+  return fmt::format("{} heads {}/{}x{} epsilon {} windows {} rope {} by {} scores by {}", spec.architecture,
+                     spec.heads, spec.kv_heads, spec.head_dim, spec.norm_epsilon,
+                     fmt::join(spec.windows, ","), fmt::join(spec.rope.inverse_frequencies, ","),
+                     spec.rope.magnitude, fmt::join(spec.score_scales, ","));
 }
 
 }  // namespace baton

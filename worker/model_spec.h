@@ -61,8 +61,9 @@ ModelSpec parse_model_spec(const ConfigKeys& config);
 /// Reads rope_parameters, or the older rope_theta and rope_scaling.
 RopeSpec parse_rope_spec(const ConfigKeys& config, int head_dim);
 
-/// Reads sliding_window and the keys that say which layers have it.
-std::vector<int> parse_windows(const ConfigKeys& config, int layers);
+/// Reads sliding_window and the keys that say which layers have it. `first_layer` stands in for
+/// use_sliding_window and max_window_layers.
+std::vector<int> parse_windows(const ConfigKeys& config, int layers, std::optional<int> first_layer = {});
 
 /// Every field that decides a result, exactly.
 std::string fingerprint(const ModelSpec& spec);

@@ -39,8 +39,6 @@ class CpuDevice final : public HostDevice {
   void pack(const PackRows& op) override { exact(op.matrix) ? dense_.pack(op) : IntegerProducts::pack(op); }
 
   using HostDevice::run;
-  void run(const AddLayerNorm&) override { throw DeviceError("this device lacks AddLayerNorm"); }
-  void run(const Gelu&) override { throw DeviceError("this device lacks Gelu"); }
   void run(const Embed& op) override { exact(op.table) ? dense_.run(op) : integer_.run(op); }
   void run(const Matmul& op) override { exact(op.weights) ? dense_.run(op) : integer_.run(op); }
   void run(const RopeAndStore& op) override { attention_.run(op); }
@@ -48,6 +46,12 @@ class CpuDevice final : public HostDevice {
 
   void run(const AddRmsNorm& op) override {
     for_rows(pool_, op.out.rows, [&](int row) { path_.rows->add_rms_norm(op, row); });
+  }
+  void run(const AddLayerNorm& op) override {
+    for_rows(pool_, op.out.rows, [&](int row) { path_.rows->add_layer_norm(op, row); });
+  }
+  void run(const Gelu& op) override {
+    for_rows(pool_, op.x.rows, [&](int row) { path_.rows->gelu(op, row); });
   }
 
   void run(const RouteTokens&) override { throw DeviceError("this device lacks RouteTokens"); }

@@ -4,9 +4,13 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <numbers>
+#include <numeric>
 #include <vector>
 
 #include "kernels/attention.h"
+#include "kernels/gelu.h"
+#include "kernels/layer_norm.h"
 #include "kernels/quantized.h"
 #include "kernels/reference/reference_device.h"
 #include "kernels/rms_norm.h"
@@ -163,6 +167,31 @@ void ReferenceDevice::run(const AddRmsNorm& op) {
   }
 }
 
+void ReferenceDevice::run(const AddLayerNorm& op) {
+  const int dim = op.out.cols;
+  for (int row = 0; row < op.out.rows; ++row) {
+    auto* residual = op.residual.row<float>(row);
+    for (int i = 0; op.delta && i < dim; ++i) residual[i] += op.delta.row<float>(row)[i];
+    const double mean = std::accumulate(residual, residual + dim, 0.0) / dim;
+    double squares = 0;
+    for (int i = 0; i < dim; ++i) squares += (residual[i] - mean) * (residual[i] - mean);
+    for (int i = 0; i < dim; ++i) {
+      const double normed = (residual[i] - mean) / std::sqrt(squares / dim + op.epsilon);
+      op.out.row<float>(row)[i] = op.weight.row<float>(0)[i] * normed + op.bias.row<float>(0)[i];
+    }
+  }
+}
+
+void ReferenceDevice::run(const Gelu& op) {
+  for (int row = 0; row < op.x.rows; ++row) {
+    for (int i = 0; i < op.x.cols; ++i) {
+      const double x = op.x.row<float>(row)[i];
+      op.x.row<float>(row)[i] =
+          x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+    }
+  }
+}
+
 void ReferenceDevice::run(const Matmul& op) {
   const PackedMatrix weights = plain(op.weights);
   for (int row = 0; row < op.x.rows; ++row) {
@@ -218,9 +247,6 @@ void ReferenceDevice::run(const Attention& op) {
     }
   }
 }
-
-void ReferenceDevice::run(const AddLayerNorm&) { throw DeviceError("this device lacks AddLayerNorm"); }
-void ReferenceDevice::run(const Gelu&) { throw DeviceError("this device lacks Gelu"); }
 
 void ReferenceDevice::run(const RouteTokens&) { throw DeviceError("this device lacks RouteTokens"); }
 void ReferenceDevice::run(const ExpertMatmul&) { throw DeviceError("this device lacks ExpertMatmul"); }

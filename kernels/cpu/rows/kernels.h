@@ -1,9 +1,11 @@
-// Norms and the parts of a softmax, as one instruction set does them.
+// Norms, GELU and the parts of a softmax, as one instruction set does them.
 #pragma once
 
 #include <span>
 
 #include "common/ids.h"
+#include "kernels/gelu.h"
+#include "kernels/layer_norm.h"
 #include "kernels/rms_norm.h"
 
 namespace baton::cpu {
@@ -18,6 +20,8 @@ struct RoughMass {
 
 struct RowKernels {
   void (*add_rms_norm)(const AddRmsNorm& op, int row);
+  void (*add_layer_norm)(const AddLayerNorm& op, int row);
+  void (*gelu)(const Gelu& op, int row);
   /// The largest value that is a number, or -infinity.
   float (*maximum)(std::span<const float> values);
   /// Sets out[i] = exp((values[i] - shift) * scale) and returns their sum. out is padded to whole vectors.
