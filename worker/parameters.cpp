@@ -1,5 +1,6 @@
 #include "worker/parameters.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/errors.h"
@@ -50,10 +51,10 @@ const PackedMatrix& Parameters::matrix(int inputs, const std::vector<Slice>& par
   return matrix;
 }
 
-const PackedMatrix& Parameters::float_matrix(int inputs, const std::vector<Slice>& parts) {
-  PackedMatrix& matrix = matrices_.emplace_back(PackedMatrix{.inputs = inputs});
-  matrix.outputs = declare(parts, {.matrix = &matrix});
-  return matrix;
+void Parameters::make_alike(const PackedMatrix& first) {
+  auto parameter = std::ranges::find(all_.rbegin(), all_.rend(), &first, &Parameter::matrix);
+  while (parameter != all_.rend() && parameter->matrix == &first) ++parameter;
+  for (auto alike = parameter.base(); alike != all_.end(); ++alike) alike->first_alike = &first;
 }
 
 const Tensor& Parameters::vector(const std::vector<Slice>& parts) {

@@ -63,10 +63,11 @@ class Parameters {
   /// The rows of `parts`, one after another. With a `gate` it is a gated matrix.
   const PackedMatrix& matrix(int inputs, const std::vector<Slice>& parts, const std::vector<Slice>& gate = {},
                              MatrixUse use = MatrixUse::kProduct);
-  /// The same, exact and in float32 whatever the model's type and quantisation.
-  const PackedMatrix& float_matrix(int inputs, const std::vector<Slice>& parts);
   /// The same, as a float32 [1, n] tensor. With no parts it is absent.
   const Tensor& vector(const std::vector<Slice>& parts);
+
+  /// The matrices from this one on, which are the last things declared, must share one format.
+  void make_alike(const PackedMatrix& first);
 
   Device& device() const { return device_; }
   DType dtype() const { return dtype_; }

@@ -95,6 +95,14 @@ void DenseProducts::run(const Matmul& op) {
   }
 }
 
+void DenseProducts::run(Matmul op, Range outputs) {
+  op.weights.data =
+      weights_.panels(op.weights).at<std::byte>(outputs.begin / kLanes * (op.weights.gated ? 2 : 1));
+  op.weights.outputs = outputs.size();
+  op.out = op.out.slice_cols(outputs);
+  run(op);
+}
+
 void DenseProducts::multiply_in_vectors(const Matmul& op) {
   const Panels panels = weights_.panels(op.weights);
   const auto matmul = panels.compact() ? kernels_.matmul_compact : kernels_.matmul;

@@ -19,6 +19,8 @@ class DenseProducts {
   void pack(const PackRows& op) { weights_.pack(op); }
   void run(const Embed& op);
   void run(const Matmul& op);
+  /// Only those outputs, which begin on a multiple of 32. Requires that there is no bias.
+  void run(Matmul op, Range outputs);
 
  private:
   /// Working memory that starts on a cache line, and only grows.

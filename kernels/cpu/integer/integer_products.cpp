@@ -103,21 +103,21 @@ void IntegerProducts::run(const Embed& op) {
   });
 }
 
-void IntegerProducts::run(const Matmul& op) {
+void IntegerProducts::run(const Matmul& op, Range outputs) {
   BATON_CHECK(op.x.cols == op.weights.inputs && op.out.cols == op.weights.outputs);
   BATON_CHECK(op.weights.inputs <= kMaxQuantizedInputs);
-  if (op.weights.outputs == 0) return;
+  if (outputs.empty()) return;
   const int cached_rows = kernels_.cached_input_bytes / std::max(1, padded_inputs(op.weights));
   const int units = ceil_div(op.x.rows, kRowUnit);
   const int slices = ceil_div(units, std::clamp(cached_rows, 3 * kRowUnit, kMaxRows) / kRowUnit);
   for (int slice = 0; slice < slices; ++slice) {
     Range rows = even_share(units, slices, slice) * kRowUnit;
     rows.end = std::min(rows.end, op.x.rows);
-    multiply({op.x.slice_rows(rows), op.weights, op.bias, op.gate_bias, op.out.slice_rows(rows)});
+    multiply({op.x.slice_rows(rows), op.weights, op.bias, op.gate_bias, op.out.slice_rows(rows)}, outputs);
   }
 }
 
-void IntegerProducts::multiply(const Matmul& op) {
+void IntegerProducts::multiply(const Matmul& op, Range outputs) {
   const int rows = op.x.rows, units = ceil_div(rows, kRowUnit), steps = step_count(op.weights);
   const Inputs x{
       .levels = reinterpret_cast<int8_t*>(at_least(levels_, size_t{kRowUnit} * units * (steps + 1))),
@@ -133,9 +133,11 @@ void IntegerProducts::multiply(const Matmul& op) {
   });
 
   // Rows are cut too, where the outputs alone would leave threads with too few pieces to end together.
-  const int pairs = pair_count(op.weights), cuts = std::min(units, ceil_div(4 * pool_.size(), pairs));
+  const int pair_outputs = op.weights.gated ? kPanelOutputs : kPairSums, first = outputs.begin / pair_outputs;
+  const int pairs = ceil_div(outputs.size(), pair_outputs),
+            cuts = std::min(units, ceil_div(4 * pool_.size(), pairs));
   const int64_t bytes = pair_bytes(op.weights);
-  const WeightStreams::Pieces pieces{op.weights.data + pair_offset(op.weights, 0), bytes / cuts,
+  const WeightStreams::Pieces pieces{op.weights.data + pair_offset(op.weights, first), bytes / cuts,
                                      cuts * pairs};
   streams_.for_each(pieces, WeightStream::kLead + (units > 1 ? bytes : 0),
                     [&](int piece, int thread, WeightStream& stream) {
@@ -143,7 +145,7 @@ void IntegerProducts::multiply(const Matmul& op) {
                       kernels_.matmul({op,
                                        x,
                                        {share.begin, std::min(share.end, rows)},
-                                       piece / cuts,
+                                       first + piece / cuts,
                                        scratch(thread, op.weights),
                                        stream});
                     });

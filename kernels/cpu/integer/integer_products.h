@@ -18,14 +18,16 @@ class IntegerProducts {
   static size_t packed_bytes(const PackedMatrix& matrix);
   static void pack(const PackRows& op);
   void run(const Embed& op);
-  void run(const Matmul& op);
+  void run(const Matmul& op) { run(op, {0, op.weights.outputs}); }
+  /// Only those outputs, which begin on a multiple of 32, and end on one or with the matrix.
+  void run(const Matmul& op, Range outputs);
 
  private:
   struct alignas(integer::kLineBytes) Line {
     std::byte bytes[integer::kLineBytes];
   };
 
-  void multiply(const Matmul& op);
+  void multiply(const Matmul& op, Range outputs);
   std::byte* scratch(int thread, const PackedMatrix& matrix);
 
   const IntegerKernels& kernels_;
