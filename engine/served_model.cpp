@@ -95,10 +95,9 @@ Tokenizer stand_in_tokenizer(int size) {
 }
 
 Tokenizer read_tokenizer(const Config& config, const fs::path& folder, const ModelSpec& spec) {
-  if (config.load.load_format != "dummy" || !config.model.tokenizer.empty() ||
-      fs::exists(folder / "tokenizer.json"))
+  if (config.load.load_format != "dummy" || !config.model.tokenizer.empty() || Tokenizer::is_in(folder))
     return Tokenizer::from_folder(folder);
-  log::info("there is no tokenizer.json, so text is read as bytes");
+  log::info("there is no tokenizer, so text is read as bytes");
   return stand_in_tokenizer(spec.vocab_size);
 }
 

@@ -12,6 +12,7 @@ Detokenizer::Detokenizer(Tokenizer tokenizer, const TextOptions& options, std::s
       skips_special_(options.skip_special_tokens),
       joins_added_(!options.skip_special_tokens && !options.spaces_between_special_tokens),
       has_begun_(std::ranges::any_of(prompt, [this](Token token) { return is_shown(token); })),
+      utf8_(tokenizer_.parts_->decoder.replaces_each_byte),
       to_strip_(has_begun_ ? 0 : tokenizer_.parts_->decoder.strip_count),
       settled_to_strip_(to_strip_) {}
 

@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include "common/files.h"
 #include "engine/text/detokenizer.h"
 #include "engine/text/tokenizer/components.h"
 #include "engine/text/tokenizer/parts.h"
@@ -12,25 +13,48 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kJsonFile = "tokenizer.json", kSentencePieceFile = "tokenizer.model";
+
 Json parse_if_present(const fs::path& file) { return fs::exists(file) ? Json::parse_file(file) : Json(); }
 
-tok::Definition read_definition(const fs::path& file) {
-  const Json json = Json::parse_file(file);
-  return tok::reading(file.string(), [&] { return tok::read_tokenizer_json(json); });
-}
+struct ConfigFiles {
+  Json own;           // tokenizer_config.json
+  Json merged;        // with special_tokens_map.json
+  std::string place;  // for messages
+};
 
 // Checkpoints from before added_tokens_decoder keep their special tokens in a file of their own, which wins.
-void apply_config_files(const fs::path& folder, tok::Definition& definition) {
+ConfigFiles read_config_files(const fs::path& folder) {
   const fs::path file = folder / "tokenizer_config.json", older_file = folder / "special_tokens_map.json";
-  definition.config = parse_if_present(file);
-  Json config = definition.config;
-  std::string place = file.string();
-  if (const Json older = config["added_tokens_decoder"].is_null() ? parse_if_present(older_file) : Json();
+  ConfigFiles config{.own = parse_if_present(file), .place = file.string()};
+  config.merged = config.own;
+  if (const Json older = config.own["added_tokens_decoder"].is_null() ? parse_if_present(older_file) : Json();
       !older.is_null()) {
-    for (const auto& [key, value] : older.as_object(older_file.string())) config.set(key, value);
-    place += " with special_tokens_map.json";
+    for (const auto& [key, value] : older.as_object(older_file.string())) config.merged.set(key, value);
+    config.place += " with special_tokens_map.json";
   }
-  tok::reading(place, [&] { tok::apply_tokenizer_config(config, definition); });
+  return config;
+}
+
+tok::Definition read_json_definition(const fs::path& folder, const ConfigFiles& config) {
+  const fs::path file = folder / kJsonFile;
+  const Json json = Json::parse_file(file);
+  tok::Definition definition = tok::reading(file.string(), [&] { return tok::read_tokenizer_json(json); });
+  tok::reading(config.place, [&] { tok::apply_tokenizer_config(config.merged, definition); });
+  return definition;
+}
+
+tok::Definition read_sentencepiece_definition(const fs::path& folder, const ConfigFiles& config) {
+  const fs::path file = folder / kSentencePieceFile, added_file = folder / "added_tokens.json";
+  const std::string bytes = read_text_file(file);
+  const Json added = parse_if_present(added_file);
+  const tok::LeadingMark mark =
+      tok::reading(config.place, [&] { return tok::read_leading_mark(config.merged); });
+  tok::Definition definition =
+      tok::reading(file.string(), [&] { return tok::read_sentencepiece_model(bytes, mark); });
+  tok::reading(added_file.string(), [&] { tok::apply_added_tokens(added, config.merged, definition); });
+  tok::reading(config.place, [&] { tok::apply_sentencepiece_config(config.merged, definition); });
+  return definition;
 }
 
 }  // namespace
@@ -38,9 +62,17 @@ void apply_config_files(const fs::path& folder, tok::Definition& definition) {
 Tokenizer::Tokenizer(tok::Definition definition)
     : parts_(std::make_shared<const tok::Parts>(std::move(definition))) {}
 
+bool Tokenizer::is_in(const fs::path& folder) {
+  return fs::exists(folder / kJsonFile) || fs::exists(folder / kSentencePieceFile);
+}
+
 Tokenizer Tokenizer::from_folder(const fs::path& folder) {
-  tok::Definition definition = read_definition(folder / "tokenizer.json");
-  apply_config_files(folder, definition);
+  if (!is_in(folder))
+    reject("there is no {}, and no {} beside it", (folder / kJsonFile).string(), kSentencePieceFile);
+  const ConfigFiles config = read_config_files(folder);
+  tok::Definition definition = fs::exists(folder / kJsonFile) ? read_json_definition(folder, config)
+                                                              : read_sentencepiece_definition(folder, config);
+  definition.config = config.own;
   Tokenizer tokenizer(std::move(definition));
 #ifdef __GLIBC__
   malloc_trim(0);  // the parsed file was many times the size of what stays, in small blocks
@@ -65,7 +97,10 @@ std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special_tok
   std::vector<Token> ids;
   tok::Bpe::Scratch scratch;
   const tok::PieceSink merge = [&](tok::Piece word) { parts.model.encode(word.text, scratch, ids); };
-  const tok::PieceSink split = [&](tok::Piece piece) { parts.pre_tokenizer.split(piece, merge); };
+  const tok::PieceSink split = [&](tok::Piece piece) {
+    if (parts.segmenter) return parts.segmenter(piece, ids);
+    parts.pre_tokenizer.split(piece, merge);
+  };
   const tok::PieceSink normalize = [&](tok::Piece piece) {
     const tok::Normalized normal = parts.normalizer.apply(piece.text, piece.at_start);
     parts.normalized_finder.split({normal.text, normal.at_start}, ids, split);

@@ -13,7 +13,11 @@ Draft Utf8Assembler::push(std::string_view bytes) {
   while (!rest.empty()) {
     const Utf8Prefix next = utf8_prefix(rest);
     if (next.status == Utf8Prefix::kCutOff) break;
-    draft.text += next.status == Utf8Prefix::kValid ? rest.substr(0, next.length) : kReplacementCharacter;
+    if (next.status == Utf8Prefix::kValid) {
+      draft.text += rest.substr(0, next.length);
+    } else {
+      replace(next.length, draft.text);
+    }
     rest.remove_prefix(next.length);
   }
   partial_.erase(0, partial_.size() - rest.size());
@@ -33,8 +37,12 @@ Draft Utf8Assembler::push_fallback_byte(char byte) {
 
 Draft Utf8Assembler::finish() {
   Draft draft = end_run();
-  if (!std::exchange(partial_, {}).empty()) draft.text += kReplacementCharacter;
+  if (!partial_.empty()) replace(std::exchange(partial_, {}).size(), draft.text);
   return draft;
+}
+
+void Utf8Assembler::replace(size_t bytes, std::string& text) const {
+  for (size_t left = replaces_each_byte_ ? bytes : 1; left > 0; --left) text += kReplacementCharacter;
 }
 
 Draft Utf8Assembler::spoil_run() {

@@ -35,13 +35,25 @@ bool is_hub_id(std::string_view name) {
 }
 
 bool is_settings_file(std::string_view name) {
-  constexpr std::string_view kNames[] = {
-      "config.json",           "generation_config.json",  "tokenizer.json",
-      "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
-      "chat_template.json"};
-  return std::ranges::count(kNames, name) > 0 ||
+  constexpr std::string_view kNames[] = {"config.json",
+                                         "generation_config.json",
+                                         "tokenizer.json",
+                                         "tokenizer_config.json",
+                                         "special_tokens_map.json",
+                                         "chat_template.jinja",
+                                         "chat_template.json",
+                                         "modules.json",
+                                         "sentence_bert_config.json"};
+  return std::ranges::count(kNames, name) > 0 || name.ends_with("Pooling/config.json") ||
          (name.starts_with("additional_chat_templates/") && name.ends_with(".jinja"));
 }
+
+// These are read only where there is no tokenizer.json.
+bool is_sentencepiece_file(std::string_view name) {
+  return name == "tokenizer.model" || name == "added_tokens.json";
+}
+
+bool has_tokenizer(const auto& has) { return has("tokenizer.json") || has("tokenizer.model"); }
 
 // The index, if the folder has one, names the shards.
 std::vector<std::string> weight_files(const fs::path& folder) {
@@ -69,7 +81,8 @@ class Fetch {
       reject("it is no folder here, HF_HUB_OFFLINE is set, and the cache lacks its {}", *missing);
     }
     // Another tool may have left the weights without the tokenizer: the hub is then worth waiting for.
-    const bool complete = !missing && is_there(cached / "tokenizer.json");
+    const bool complete =
+        !missing && has_tokenizer([&](const char* name) { return is_there(cached / name); });
     if (settings_.offline || (complete && is_commit(source_.revision))) return cached;
 
     HubClient hub(settings_, source_.name, poll_);
@@ -87,28 +100,32 @@ class Fetch {
   }
 
  private:
-  const char* needed_file() const {
-    return source_.weights || source_.config ? "config.json" : "tokenizer.json";
+  std::optional<std::string> missing_main_file(const auto& has) const {
+    if (source_.weights || source_.config)
+      return has("config.json") ? std::nullopt : std::optional("config.json");
+    return has_tokenizer(has) ? std::nullopt : std::optional("tokenizer.json or tokenizer.model");
   }
 
   std::optional<std::string> first_missing(const fs::path& folder) const {
-    std::vector<std::string> needed = source_.weights ? weight_files(folder) : std::vector<std::string>();
-    needed.emplace_back(needed_file());
-    const auto found =
-        std::ranges::find_if(needed, [&](const auto& name) { return !is_there(folder / name); });
-    return found == needed.end() ? std::nullopt : std::optional(*found);
+    const auto has = [&](std::string_view name) { return is_there(folder / name); };
+    const std::vector<std::string> weights =
+        source_.weights ? weight_files(folder) : std::vector<std::string>();
+    const auto found = std::ranges::find_if_not(weights, has);
+    return found == weights.end() ? missing_main_file(has) : *found;
   }
 
   void download_snapshot(HubClient& hub, const HubListing& listing) {
     const auto listed = [&](std::string_view name) { return std::ranges::count(listing.files, name) > 0; };
-    if (!listed(needed_file())) reject("it has no {}", needed_file());
+    if (const auto missing = missing_main_file(listed)) reject("it has no {}", *missing);
     if (source_.weights && !listed(kSafetensorsIndexFile) && !listed(kSafetensorsFile)) {
       reject("it has neither {} nor {}, and weights in other formats are not read", kSafetensorsFile,
              kSafetensorsIndexFile);
     }
     for (const std::string& name : listing.files) {
-      if (is_settings_file(name) || (source_.weights && name == kSafetensorsIndexFile))
+      if (is_settings_file(name) || (is_sentencepiece_file(name) && !listed("tokenizer.json")) ||
+          (source_.weights && name == kSafetensorsIndexFile)) {
         provide(hub, listing.commit, name);
+      }
     }
     if (!source_.weights) return;
     for (const std::string& name : weight_files(cache_.snapshot(listing.commit)))

@@ -29,9 +29,15 @@ AddedToken AddedToken::from_json(const Json& json, bool special) {
 
 void AddedTokens::add(AddedToken token, const Vocabulary& vocabulary) {
   if (token.content.empty()) return;
-  const Token id =
-      find(token.content).value_or(vocabulary.find(token.content).value_or(total_size(vocabulary)));
-  if (token.declared_id.value_or(id) != id) {
+  Token id = find(token.content).value_or(vocabulary.find(token.content).value_or(total_size(vocabulary)));
+  if (ids_ == Ids::kDeclared && token.declared_id) {
+    const int limit = vocabulary.size() + (1 << 20);  // every id that is skipped costs memory
+    if (*token.declared_id < 0 || *token.declared_id >= limit) {
+      reject("the id of {} must be from 0 to {}, not {}", Json(token.content).dump(), limit - 1,
+             *token.declared_id);
+    }
+    id = static_cast<Token>(*token.declared_id);
+  } else if (token.declared_id.value_or(id) != id) {
     log::warning("added token {} is declared with id {}, but its place in the vocabulary gives it {}",
                  Json(token.content).dump(), *token.declared_id, id);
   }

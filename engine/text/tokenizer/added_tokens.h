@@ -31,8 +31,13 @@ struct AddedToken {
 
 class AddedTokens {
  public:
-  /// As in the reference, a token has the id of its spelling, if there is one, and otherwise the next after
-  /// all others. A token that is added again takes the new options, but stays special.
+  /// With kByPlace, as in `tokenizers`, a token has the id of its spelling, if there is one, and otherwise
+  /// the next after all others. With kDeclared that holds only for a token that declares none.
+  enum class Ids { kByPlace, kDeclared };
+  AddedTokens() = default;
+  explicit AddedTokens(Ids ids) : ids_(ids) {}
+
+  /// A token that is added again takes the new options, but stays special. Throws InputError for a bad id.
   void add(AddedToken token, const Vocabulary& vocabulary);
 
   const std::map<Token, AddedToken>& by_id() const { return by_id_; }
@@ -42,6 +47,7 @@ class AddedTokens {
   int total_size(const Vocabulary& vocabulary) const;
 
  private:
+  Ids ids_ = Ids::kByPlace;
   std::map<Token, AddedToken> by_id_;
   std::map<std::string, Token, std::less<>> by_content_;
 };

@@ -18,9 +18,10 @@ struct Decoder {
   using Step = std::function<std::string(std::string_view spelling, bool is_first)>;
 
   std::vector<Step> steps;
-  bool byte_fallback = false;  // <0xNN> is a byte, and a run of those is valid or invalid as a whole
-  std::string stripped;        // the character that is taken off the start of the text,
-  int strip_count = 0;         // at most this many times
+  bool byte_fallback = false;       // <0xNN> is a byte, and a run of those is valid or invalid as a whole
+  std::string stripped;             // the character that is taken off the start of the text,
+  int strip_count = 0;              // at most this many times
+  bool replaces_each_byte = false;  // of a broken character by U+FFFD, and not all of them by one
 
   /// From tokenizer.json's `decoder`. Throws InputError, also for an order that does not have the shape.
   static Decoder from_json(const Json& json);

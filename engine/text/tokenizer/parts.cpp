@@ -22,7 +22,7 @@ Parts::Parts(Definition definition) : Definition(std::move(definition)) {
 
 std::string Parts::decoder_input(Token id) const {
   const AddedToken* token = added.find(id);
-  if (token == nullptr) return std::string(model.vocabulary().spelling(id));
+  if (token == nullptr) return silent.contains(id) ? "" : std::string(model.vocabulary().spelling(id));
   return token->normalized ? normalizer.apply(token->content, true).text : token->content;
 }
 

@@ -1,6 +1,8 @@
 // A tokenizer's parts: what the reader of a file format fills in, and the tables made from that.
 #pragma once
 
+#include <functional>
+#include <set>
 #include <vector>
 
 #include "common/json.h"
@@ -17,6 +19,9 @@ struct Frame {
   std::vector<Token> before, after;
 };
 
+/// Appends the ids of a stretch of text that holds no added token.
+using Segmenter = std::function<void(Piece, std::vector<Token>&)>;
+
 struct Definition {
   Bpe model;
   AddedTokens added;
@@ -26,6 +31,8 @@ struct Definition {
   Decoder decoder;
   Json special_tokens = Json::Object{};
   Json config;
+  Segmenter segmenter;     // if set, it takes the place of the normalizer, the pre-tokenizer and the merges
+  std::set<Token> silent;  // these have no text, unless they are added tokens
 };
 
 /// Throws InputError naming the component.
@@ -33,6 +40,17 @@ Definition read_tokenizer_json(const Json& json);
 
 /// Adds the tokens that tokenizer_config.json declares, and their roles. Throws InputError naming the key.
 void apply_tokenizer_config(const Json& config, Definition& definition);
+
+/// Which stretches between added tokens begin with a space mark, if the SentencePiece model puts one at all.
+enum class LeadingMark { kEachStretch, kFirstStretch, kNever };
+LeadingMark read_leading_mark(const Json& config);
+
+/// For tokenizer.model, these three in turn. Each throws InputError.
+Definition read_sentencepiece_model(std::string_view bytes, LeadingMark leading_mark);
+/// `ids` is added_tokens.json, or null.
+void apply_added_tokens(const Json& ids, const Json& config, Definition& definition);
+/// As apply_tokenizer_config, with the model's own roles where `config` names none, and with BOS and EOS.
+void apply_sentencepiece_config(Json config, Definition& definition);
 
 struct Parts : Definition {
   explicit Parts(Definition definition);

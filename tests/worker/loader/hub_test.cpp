@@ -102,6 +102,27 @@ TEST_F(HubTest, TakesOnlyTheFilesThatAreNeeded) {
   EXPECT_EQ(read_text_file(fetch() / "additional_chat_templates/rag.jinja"), "j");
 }
 
+TEST_F(HubTest, TakesSentencePieceFilesOnlyInPlaceOfATokenizerJson) {
+  hub.files.insert({{"tokenizer.model", "m"}, {"added_tokens.json", "{}"}});
+  source.weights = false;
+  EXPECT_THAT(files_in(fetch()), ElementsAre("config.json", "tokenizer.json"));
+  fs::remove_all(repository());
+  hub.files.erase("tokenizer.json");
+  const fs::path snapshot = fetch();
+  EXPECT_THAT(files_in(snapshot), ElementsAre("added_tokens.json", "config.json", "tokenizer.model"));
+  settings.offline = true;
+  EXPECT_EQ(fetch(), snapshot);
+}
+
+TEST_F(HubTest, TakesTheFilesOfSentenceTransformers) {
+  hub.files.insert({{"modules.json", "[]"},
+                    {"1_Pooling/config.json", "p"},
+                    {"sentence_bert_config.json", "s"},
+                    {"2_Dense/model.safetensors", "d"}});
+  EXPECT_THAT(files_in(fetch()), ElementsAre("1_Pooling/config.json", "config.json", kWeights, "modules.json",
+                                             "sentence_bert_config.json", "tokenizer.json"));
+}
+
 TEST_F(HubTest, RandomWeightsNeedOnlyTheConfig) {
   hub.files = {{"config.json", "{}"}};
   source.weights = false;
