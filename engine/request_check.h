@@ -16,6 +16,9 @@ struct RequestLimits {
   int embedding_size = 0;  // 0: the model generates
 };
 
+/// Throws InputError unless an embedding is asked of a model that pools, or tokens of one that does not.
+void check_runner(bool wants_embedding, bool model_pools);
+
 /// Throws InputError, naming the API's field, at the first rule that `request` breaks.
 Lengths check_request(const Request& request, const RequestLimits& limits);
 

@@ -25,6 +25,8 @@ void read_flag(std::string_view flag, std::string_view text, std::vector<std::st
 void read_flag(std::string_view flag, std::string_view text, SpeculativeConfig& value);
 /// A JSON object with FastDeploy's keys.
 void read_flag(std::string_view flag, std::string_view text, GraphConfig& value);
+/// A JSON object with the keys of vLLM's pooler config.
+void read_flag(std::string_view flag, std::string_view text, PoolingConfig& value);
 
 template <class T>
 void read_flag(std::string_view flag, std::string_view text, std::optional<T>& value) {

@@ -105,9 +105,14 @@ std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special_tok
     const tok::Normalized normal = parts.normalizer.apply(piece.text, piece.at_start);
     parts.normalized_finder.split({normal.text, normal.at_start}, ids, split);
   };
-  if (add_special_tokens) ids = parts.frame.before;
   parts.raw_finder.split({text, true}, ids, normalize);
-  if (add_special_tokens) ids.insert(ids.end(), parts.frame.after.begin(), parts.frame.after.end());
+  return add_special_tokens ? framed(std::move(ids)) : std::move(ids);
+}
+
+std::vector<Token> Tokenizer::framed(std::vector<Token> ids) const {
+  const auto& [before, after] = parts_->frame;
+  ids.insert(ids.begin(), before.begin(), before.end());
+  ids.insert(ids.end(), after.begin(), after.end());
   return ids;
 }
 

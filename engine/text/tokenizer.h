@@ -36,6 +36,8 @@ class Tokenizer {
 
   /// `add_special_tokens` applies the post-processor (BOS and the like). Throws InputError on invalid UTF-8.
   std::vector<Token> encode(std::string_view text, bool add_special_tokens) const;
+  /// `ids` with the special tokens around them that `encode` would add.
+  std::vector<Token> framed(std::vector<Token> ids) const;
   /// Valid UTF-8, equal to the reference's decoding. An id without text adds none.
   std::string decode(std::span<const Token> ids, bool skip_special_tokens) const;
 
