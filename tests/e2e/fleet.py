@@ -6,6 +6,7 @@ with start_pair(MODELS / "llama", "--cache-transfer-protocol", "tcp", decode=["-
 """
 
 import contextlib
+import random
 import re
 import socket
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,8 +22,12 @@ PROTOCOLS = ("ipc", "rdma", "tcp")
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+    """Lies below the ports that the kernel hands out, so nothing takes it by chance before it is used."""
+    lowest_automatic = int(Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split()[0])
+    for port in random.SystemRandom().sample(range(1024, max(lowest_automatic, 10000)), 100):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("100 ports were all in use")
 
 
 def naming(host: str, port: int) -> dict[str, str]:
