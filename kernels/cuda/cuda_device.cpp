@@ -80,7 +80,7 @@ class CudaDevice final : public Device {
 
   size_t packed_bytes(const PackedMatrix& matrix) const override {
     if (matrix.format != WeightFormat::kExact) return QuantizedLayout(matrix).bytes;
-    return kElement * stored_rows(matrix) * row_stride(matrix);
+    return size_of(matrix.dtype) * stored_rows(matrix) * row_stride(matrix);
   }
   size_t kv_head_bytes(const KvLayer& layer) const override {
     if (layer.dtype == DType::kInt8) return int8_head_bytes(layer);
@@ -100,24 +100,24 @@ class CudaDevice final : public Device {
   }
   void pack(const PackRows& op) override {
     const PackedMatrix& matrix = op.matrix;
-    BATON_CHECK(size_of(matrix.dtype) == kElement);
     if (matrix.format != WeightFormat::kExact) return pack_quantized(transfers_, op);
-    const size_t row = kElement * row_stride(matrix), pitch = matrix.gated ? 2 * row : row;
+    const size_t element = size_of(matrix.dtype);  // a router is float32
+    const size_t row = element * row_stride(matrix), pitch = matrix.gated ? 2 * row : row;
     transfers_.upload(op.rows, {matrix.data + op.first_output * pitch + (op.gate ? row : 0),
-                                static_cast<size_t>(op.count), kElement * matrix.inputs, pitch});
+                                static_cast<size_t>(op.count), element * matrix.inputs, pitch});
   }
 
-  void run(const AddLayerNorm&) override { throw DeviceError("this device lacks AddLayerNorm"); }
-  void run(const Gelu&) override { throw DeviceError("this device lacks Gelu"); }
+  void run(const AddLayerNorm& op) override { cuda::run(stream_, op); }
+  void run(const Gelu& op) override { cuda::run(stream_, op); }
   void run(const Embed& op) override { cuda::run(stream_, op); }
   void run(const AddRmsNorm& op) override { cuda::run(stream_, op); }
   void run(const Matmul& op) override { products_->run(op); }
   void run(const RopeAndStore& op) override { cuda::run(stream_, op); }
   void run(const Attention& op) override { cuda::run(stream_, op); }
   void run(const GatherRows& op) override { cuda::run(stream_, op); }
-  void run(const RouteTokens&) override { throw DeviceError("this device lacks RouteTokens"); }
-  void run(const ExpertMatmul&) override { throw DeviceError("this device lacks ExpertMatmul"); }
-  void run(const CombineExperts&) override { throw DeviceError("this device lacks CombineExperts"); }
+  void run(const RouteTokens& op) override { cuda::run(stream_, op); }
+  void run(const ExpertMatmul& op) override { cuda::run(stream_, op); }
+  void run(const CombineExperts& op) override { cuda::run(stream_, op); }
   void run(const Sample& op) override { cuda::run(stream_, transfers_, op); }
   void run(const CopyBlock& op) override {
     if (op.from == op.to) return;

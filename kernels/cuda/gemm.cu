@@ -13,13 +13,18 @@ constexpr int kFinishThreads = 128;
 
 template <class T, int kTileIndex>
 __global__ void __launch_bounds__(GemmPipeline<T, kTileIndex>::kThreads)
-    gemm_kernel(GemmOperand x, GemmOperand weights, int inputs, Epilogue<T> epilogue) {
+    gemm_kernel(GemmOperand x, GemmOperand weights, int inputs, const RowGroups groups,
+                Epilogue<T> epilogue) {
   using Pipeline = GemmPipeline<T, kTileIndex>;
   constexpr int kRows = Pipeline::kRows, kColumns = Pipeline::kColumns;
   extern __shared__ __align__(128) float shared[];
 
-  const GemmBlock<kRows, kColumns> block(x, weights);
-  Pipeline pipeline(x, block.first_row(), weights, block.first_column(), shared_address(shared));
+  const GemmBlock<kRows, kColumns> block(x, weights, groups);
+  if (block.idle()) return;
+  x.rows = block.end_row();
+  weights.data += block.group() * groups.stride;
+  Pipeline pipeline(x, block.first_row(), groups.sources, weights, block.first_column(),
+                    shared_address(shared));
   pipeline.run(inputs);
 
   // The sums pass through the stages' memory, so that a thread ends up with eight neighbours.
@@ -55,34 +60,41 @@ __global__ void __launch_bounds__(kFinishThreads)
 }
 
 template <class T, int kTileIndex = 0>
-void launch_gemm(const Stream& stream, const Matmul& op, const GemmTile& tile) {
+void launch_gemm(const Stream& stream, const Matmul& op, const RowGroups& groups, const GemmTile& tile) {
   if constexpr (kTileIndex + 1 < kGemmTiles.size()) {
-    if (tile != kGemmTiles[kTileIndex]) return launch_gemm<T, kTileIndex + 1>(stream, op, tile);
+    if (tile != kGemmTiles[kTileIndex]) return launch_gemm<T, kTileIndex + 1>(stream, op, groups, tile);
   }
   using Pipeline = GemmPipeline<T, kTileIndex>;
-  const GemmOperand x{op.x.data, 2 * op.x.stride, op.x.rows};
+  const GemmOperand x{op.x.data, 2 * op.x.stride, op.out.rows};
   const GemmOperand weights{op.weights.data, 2 * row_stride(op.weights), stored_rows(op.weights)};
-  const dim3 grid = GemmBlock<Pipeline::kRows, Pipeline::kColumns>::grid(x, weights);
+  const dim3 grid = GemmBlock<Pipeline::kRows, Pipeline::kColumns>::grid(x, weights, groups);
   launch(stream, gemm_kernel<T, kTileIndex>, {grid, dim3(Pipeline::kThreads), Pipeline::kSharedBytes}, x,
-         weights, op.weights.inputs, Epilogue<T>(op));
+         weights, op.weights.inputs, groups, Epilogue<T>(op));
 }
 
 }  // namespace
 
-void run_gemm(Stream& stream, const Matmul& op, const GemmTile& tile) {
+void run_gemm(Stream& stream, const Matmul& op, const RowGroups& groups) {
+  const int rows = op.out.rows;
   if (op.x.cols == 0 || in_whole_pieces(op.x)) {
-    return visit_half_type(op.x.dtype, [&]<class T>(T) { launch_gemm<T>(stream, op, tile); });
+    const GemmTile& tile = choose_tile(groups.likely_rows(rows), groups.likely_used * stored_rows(op.weights),
+                                       stream.gpu().multiprocessors);
+    return visit_half_type(op.x.dtype, [&]<class T>(T) { launch_gemm<T>(stream, op, groups, tile); });
   }
-  const Tensor room = padded_like(op.x, stream.scratch().data(), op.x.rows, op.x.cols);
-  const int most = std::min<size_t>(op.x.rows, stream.scratch().size() / pitch_of(room));
-  if (most == 0 && op.x.rows > 0) {
+  const Tensor room = padded_like(op.x, stream.scratch().data(), rows, op.x.cols);
+  const int most = std::min<size_t>(rows, stream.scratch().size() / pitch_of(room));
+  if (most == 0 && rows > 0) {
     throw DeviceError("a row of " + std::to_string(op.x.cols) + " inputs does not fit in the GPU's scratch");
   }
-  for (int first = 0; first < op.x.rows; first += most) {
-    Matmul part = slice_rows(op, {first, std::min(first + most, op.x.rows)});
-    const Tensor copy = room.slice_rows({0, part.x.rows});
-    run(stream, GatherRows{.x = std::exchange(part.x, copy), .out = copy});
-    run_gemm(stream, part, tile);
+  for (int first = 0; first < rows; first += most) {
+    Matmul part = slice_rows(op, {first, std::min(first + most, rows)}, groups);
+    RowGroups own = groups.from(first);
+    const Tensor copy = room.slice_rows({0, part.out.rows});
+    auto* const sources = reinterpret_cast<std::byte*>(std::exchange(own.sources, nullptr));
+    const Tensor indices{
+        sources != nullptr ? copy.device : nullptr, sources, DType::kInt32, 1, copy.rows, copy.rows};
+    run(stream, GatherRows{std::exchange(part.x, copy), indices, copy});
+    run_gemm(stream, part, own);
   }
 }
 

@@ -6,18 +6,16 @@
 #pragma once
 
 #include "kernels/cuda/gemm_tiles.h"
+#include "kernels/cuda/row_groups.h"
 #include "kernels/cuda/stream.h"
 
 namespace baton::cuda {
 
 /// Raise it when the bits or the speed change: choices between this and cuBLASLt are kept under it.
-constexpr int kGemmRevision = 1;
+constexpr int kGemmRevision = 2;
 
 /// Every tile gives the same bits. An x whose rows are not aligned to 16 bytes passes through the scratch.
-void run_gemm(Stream& stream, const Matmul& op, const GemmTile& tile);
-inline void run_gemm(Stream& stream, const Matmul& op) {
-  run_gemm(stream, op, choose_tile(op.x.rows, stored_rows(op.weights), stream.gpu().multiprocessors));
-}
+void run_gemm(Stream& stream, const Matmul& op, const RowGroups& groups = {});
 
 /// Makes op.out from `sums`, the bare product with the stored rows, exactly as run_gemm would.
 /// Shapes: sums is [rows, stored rows], of out's type, in rows aligned to 16 bytes. Without a gate it may be
@@ -37,8 +35,8 @@ inline Tensor padded_like(const Tensor& like, std::byte* data, int rows, int col
 inline size_t pitch_of(const Tensor& tensor) { return tensor.stride * size_of(tensor.dtype); }
 
 /// The same product for some of its rows.
-inline Matmul slice_rows(Matmul op, Range rows) {
-  op.x = op.x.slice_rows(rows);
+inline Matmul slice_rows(Matmul op, Range rows, const RowGroups& groups = {}) {
+  if (groups.sources == nullptr) op.x = op.x.slice_rows(rows);
   op.out = op.out.slice_rows(rows);
   return op;
 }

@@ -11,18 +11,29 @@ constexpr int kFragment = 16;  // the rows, and the inputs, that one load_matric
 
 /// A thread's part in copying kRows rows of an operand to a stage. Eight threads take a cache line of a row.
 /// Rows past the operand's last are left as they are: they reach only sums that nobody stores.
-template <int kRows, int kDepth, int kThreads>
+/// With kGathers, row i may be the operand's row sources[i].
+template <int kRows, int kDepth, int kThreads, bool kGathers>
 class TileFeed {
   static constexpr int kPieces = kDepth / kPiece, kLines = kPieces / 8, kRowsPerPass = kThreads / 8;
+  static constexpr int kPasses = kRows / kRowsPerPass;
 
  public:
-  static constexpr int kBytes = kRows * kPieces * 16, kCopies = kRows / kRowsPerPass * kLines;
+  static constexpr int kBytes = kRows * kPieces * 16, kCopies = kPasses * kLines;
 
-  __device__ TileFeed(const GemmOperand& operand, int first_row)
-      : from_(operand.data + (first_row + threadIdx.x / 8) * operand.pitch + threadIdx.x % 8 * 16),
-        pass_bytes_(kRowsPerPass * operand.pitch),
+  __device__ TileFeed(const GemmOperand& operand, int first_row, const int32_t* sources = nullptr)
+      : from_(operand.data + threadIdx.x % 8 * 16),
+        pitch_(operand.pitch),
         rows_left_(operand.rows - first_row - static_cast<int>(threadIdx.x / 8)),
-        to_(swizzled<kPieces>(threadIdx.x / 8, threadIdx.x % 8)) {}
+        to_(swizzled<kPieces>(threadIdx.x / 8, threadIdx.x % 8)) {
+    if (!kGathers) from_ += (first_row + threadIdx.x / 8) * operand.pitch;
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const int row = first_row + threadIdx.x / 8 + pass * kRowsPerPass;
+      rows_[pass] = !kGathers                                  ? pass * kRowsPerPass
+                    : sources != nullptr && row < operand.rows ? sources[row]
+                                                               : row;
+    }
+  }
 
   /// Starts part `part` of kParts of the copies for a whole stage.
   template <int kParts>
@@ -40,8 +51,7 @@ class TileFeed {
       const int left = inputs - (8 * line + static_cast<int>(threadIdx.x % 8)) * kPiece;
       if (left + static_cast<int>(threadIdx.x % 2) * kPiece <= 0) return;
 #pragma unroll
-      for (int pass = 0; pass < kRows / kRowsPerPass; ++pass)
-        copy(tile, pass, line, min(max(2 * left, 0), 16));
+      for (int pass = 0; pass < kPasses; ++pass) copy(tile, pass, line, min(max(2 * left, 0), 16));
     }
   }
 
@@ -52,11 +62,11 @@ class TileFeed {
     if (pass * kRowsPerPass >= rows_left_) return;
     // A piece of mere zeros lies past the row, and so names the piece before it.
     copy_async(tile + to_ + (pass * kRowsPerPass * kPieces + 8 * line) * 16,
-               from_ + pass * pass_bytes_ + 128 * line - (bytes == 0 ? 16 : 0), bytes);
+               from_ + uint64_t{rows_[pass]} * pitch_ + 128 * line - (bytes == 0 ? 16 : 0), bytes);
   }
 
   const std::byte* from_;
-  int64_t pass_bytes_;
+  uint32_t pitch_, rows_[kPasses];
   int rows_left_;
   uint32_t to_;
 };
@@ -73,8 +83,8 @@ class GemmPipeline {
   static constexpr int kThreads = kWarp * kTile.row_warps * kColumnWarps;
 
  private:
-  using XFeed = TileFeed<kRows, kDepth, kThreads>;
-  using WeightFeed = TileFeed<kColumns, kDepth, kThreads>;
+  using XFeed = TileFeed<kRows, kDepth, kThreads, true>;
+  using WeightFeed = TileFeed<kColumns, kDepth, kThreads, false>;
   static constexpr int kStageBytes = XFeed::kBytes + WeightFeed::kBytes;
   static constexpr int kPieces = kDepth / kPiece, kSteps = kDepth / kFragment;
   static constexpr int kBursts = 3;  // of copies, one in each of a stage's first steps
@@ -85,9 +95,9 @@ class GemmPipeline {
  public:
   static constexpr int kSharedBytes = kStages * kStageBytes;
 
-  __device__ GemmPipeline(const GemmOperand& x, int first_row, const GemmOperand& weights, int first_column,
-                          uint32_t shared)
-      : x_(x, first_row), weights_(weights, first_column), shared_(shared) {}
+  __device__ GemmPipeline(const GemmOperand& x, int first_row, const int32_t* sources,
+                          const GemmOperand& weights, int first_column, uint32_t shared)
+      : x_(x, first_row, sources), weights_(weights, first_column), shared_(shared) {}
 
   __device__ void run(int inputs) {
     if (inputs == 0) return;

@@ -40,6 +40,18 @@ __device__ float2 unpack_pair(uint32_t word) {
   }
 }
 
+template <class T>
+__device__ T& at(const Tensor& tensor, int row, int column) {
+  return reinterpret_cast<T*>(tensor.data)[row * tensor.stride + column];
+}
+
+/// Every lane gets the same bits.
+__device__ inline float sum_over_warp(float value) {
+#pragma unroll
+  for (int step = kWarp / 2; step > 0; step /= 2) value += __shfl_xor_sync(kAllLanes, value, step);
+  return value;
+}
+
 /// Whether every row of a tensor starts on a multiple of `bytes`.
 inline bool rows_aligned(const Tensor& tensor, size_t bytes) {
   return reinterpret_cast<uintptr_t>(tensor.data) % bytes == 0 &&

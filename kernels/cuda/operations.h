@@ -11,6 +11,11 @@ namespace baton::cuda {
 void run(Stream& stream, const Embed& op);
 void run(Stream& stream, const GatherRows& op);
 void run(Stream& stream, const AddRmsNorm& op);
+void run(Stream& stream, const AddLayerNorm& op);
+void run(Stream& stream, const Gelu& op);
+void run(Stream& stream, const RouteTokens& op);
+void run(Stream& stream, const ExpertMatmul& op);
+void run(Stream& stream, const CombineExperts& op);
 void run(Stream& stream, const RopeAndStore& op);
 void run(Stream& stream, const Attention& op);
 void run(Stream& stream, Transfers& transfers, const Sample& op);

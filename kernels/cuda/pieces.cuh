@@ -1,4 +1,4 @@
-// Eight neighbouring values as floats, from an address that is aligned to 16 bytes.
+// Eight neighbouring values as floats. Their address is aligned to 16 bytes, unless a function asks.
 #pragma once
 
 #include "kernels/cuda/launch.cuh"
@@ -19,5 +19,36 @@ __device__ void load_piece(float (&to)[kPiece], const T* from) {
                           unpack_pair<T>(words.w)};
   memcpy(to, pairs, sizeof to);
 }
+
+/// The piece of a row that starts at column `first`, with zeros for what lies past the row's end.
+template <class T>
+__device__ void load_piece(float (&to)[kPiece], const Tensor& tensor, bool aligned, int row, int first) {
+  const T* from = &at<T>(tensor, row, first);
+  if (aligned && first + kPiece <= tensor.cols) return load_piece(to, from);
+#pragma unroll
+  for (int i = 0; i < kPiece; ++i) to[i] = first + i < tensor.cols ? static_cast<float>(from[i]) : 0;
+}
+
+template <class T>
+__device__ void store_piece(const float (&from)[kPiece], const Tensor& tensor, bool aligned, int row,
+                            int first) {
+  T* to = &at<T>(tensor, row, first);
+  if (aligned && first + kPiece <= tensor.cols) {
+    const auto pair = [&](int i) { return pack_pair<T>(from[i], from[i + 1]); };
+    *reinterpret_cast<uint4*>(to) = {pair(0), pair(2), pair(4), pair(6)};
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < kPiece; ++i) {
+    if (first + i < tensor.cols) to[i] = T(from[i]);
+  }
+}
+
+/// A thread for each piece of a tensor: block x has row x, and the thread's piece starts at own_piece().
+inline LaunchShape thread_per_piece(const Tensor& tensor) {
+  const int pieces = ceil_div(tensor.cols, kPiece), threads = pieces > 2 * kWarp ? 4 * kWarp : kWarp;
+  return {dim3(tensor.rows, ceil_div(pieces, threads)), dim3(threads)};
+}
+__device__ inline int own_piece() { return (blockIdx.y * blockDim.x + threadIdx.x) * kPiece; }
 
 }  // namespace baton::cuda

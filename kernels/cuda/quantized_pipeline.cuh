@@ -1,8 +1,9 @@
-// One block's walk along the inputs of a product with integer weights. The codes stay packed until they are
+// One block's walk along the inputs of a product with quantised weights. The codes stay packed until they are
 // in registers. They are the tensor cores' first operand, so that a few rows of x waste the least.
 #pragma once
 
 #include "kernels/cuda/gemm_block.cuh"
+#include "kernels/cuda/quantized_factors.cuh"
 #include "kernels/cuda/quantized_levels.cuh"
 #include "kernels/cuda/quantized_tiles.h"
 #include "kernels/cuda/tensor_core.cuh"
@@ -53,7 +54,7 @@ class PieceFeed {
 
 template <WeightFormat kFormat, int kTileIndex>
 class QuantizedPipeline {
-  static constexpr QuantizedTile kTile = kQuantizedTiles[kTileIndex];
+  static constexpr QuantizedTile kTile = tile_for(kFormat, kTileIndex);
   static constexpr int kUnits = kTile.units;
 
  public:
@@ -64,7 +65,10 @@ class QuantizedPipeline {
   static constexpr int kXPieces = kUnit / kPiece, kCodePieces = unit_pieces(kFormat);  // in a unit
   using XFeed = PieceFeed<kRows, kUnits * kXPieces, kThreads>;
   using CodeFeed = PieceFeed<kColumns, kUnits * kCodePieces, kThreads>;
-  static constexpr int kStageBytes = XFeed::kBytes + CodeFeed::kBytes, kStages = (96 << 10) / kStageBytes;
+  using Factors = FactorFeed<kFormat, kColumns, kUnits * kSlices, kThreads>;
+  static constexpr int kFactorsAt = XFeed::kBytes + CodeFeed::kBytes;
+  static constexpr int kStageBytes = kFactorsAt + (is_grouped(kFormat) ? round_up(Factors::kBytes, 128) : 0);
+  static constexpr int kStages = (96 << 10) / kStageBytes;
   static constexpr int kWarpColumns = kColumns / kTile.column_warps;
   static constexpr int kXFragments = kRows / 8, kWeightFragments = kWarpColumns / 16;
   static_assert(kStages >= 3 && kWarpColumns % kWarp == 0);
@@ -73,9 +77,10 @@ class QuantizedPipeline {
   static constexpr int kSharedBytes = kStages * kStageBytes;
 
   __device__ QuantizedPipeline(const GemmOperand& x, int first_row, const GemmOperand& codes,
-                               int first_column, int units, uint32_t shared)
+                               const FactorTable& factors, int first_column, int units, uint32_t shared)
       : x_(x, first_row, units * kXPieces),
         codes_(codes, first_column, units * kCodePieces),
+        factors_(factors, first_column, units * kSlices),
         units_(units),
         shared_(shared) {}
 
@@ -121,6 +126,7 @@ class QuantizedPipeline {
   __device__ void fill(uint32_t stage) {
     codes_.copy_next(shared_ + stage + XFeed::kBytes);
     x_.copy_next(shared_ + stage);
+    if constexpr (is_grouped(kFormat)) factors_.copy_next(shared_ + stage + kFactorsAt);
     commit_copies();
   }
 
@@ -132,31 +138,54 @@ class QuantizedPipeline {
 #pragma unroll
     for (int column = 0; column < kWarpColumns; column += kWarp) {
       uint32_t levels[4][4];  // for each eight columns
-      load_levels(stage + XFeed::kBytes, unit, warp_column() + column, levels);
+      float scales[4];
+      load_levels(stage, unit, warp_column() + column, levels, scales);
+      const auto add = [&](float(&sums)[4], int half, int i, int j) {
+        const uint32_t *upper = levels[2 * half] + j, *lower = levels[2 * half + 1] + j;
+        multiply_add<__half>(sums, {upper[0], lower[0], upper[1], lower[1]}, x[i][j], x[i][j + 1]);
+      };
 #pragma unroll
-      for (int j = 0; j < 4; j += 2) {
+      for (int j = 0; j < (is_grouped(kFormat) ? 2 : 4); j += 2) {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-          const uint32_t *upper = levels[2 * half] + j, *lower = levels[2 * half + 1] + j;
-          const uint32_t weights[] = {upper[0], lower[0], upper[1], lower[1]};
 #pragma unroll
-          for (int i = 0; i < kXFragments; ++i)
-            multiply_add<__half>(sums_[column / 16 + half][i], weights, x[i][j], x[i][j + 1]);
+          for (int i = 0; i < kXFragments; ++i) {
+            float(&sums)[4] = sums_[column / 16 + half][i];
+            if constexpr (is_grouped(kFormat)) {
+              float unscaled[4] = {};
+              add(unscaled, half, i, 0);
+              add(unscaled, half, i, 2);
+#pragma unroll
+              for (int k = 0; k < 4; ++k) sums[k] = fmaf(unscaled[k], scales[2 * half + k / 2], sums[k]);
+            } else {
+              add(sums, half, i, j);
+            }
+          }
         }
       }
     }
   }
 
-  /// Of the warp's slice, for 32 columns.
-  __device__ void load_levels(uint32_t codes, int unit, int column, uint32_t (&levels)[4][4]) const {
+  /// Of the warp's slice, for 32 columns. Only a grouped format has scales.
+  __device__ void load_levels(uint32_t stage, int unit, int column, uint32_t (&levels)[4][4],
+                              float (&scales)[4]) const {
     const auto address = [&](int piece) {
-      return codes + CodeFeed::offset(column + lane(), unit * kCodePieces + piece);
+      return stage + XFeed::kBytes + CodeFeed::offset(column + lane(), unit * kCodePieces + piece);
     };
     uint32_t first[4], second[4] = {};
     load_matrices(first, address(first_piece(kFormat, slice())));
-    if (kFormat != WeightFormat::kInt4) load_matrices(second, address(second_piece(kFormat, slice())));
+    if (kCodePieces > kSlices) load_matrices(second, address(second_piece(kFormat, slice())));
 #pragma unroll
-    for (int i = 0; i < 4; ++i) reader_.read(first[i], second[i], slice(), levels[i]);
+    for (int i = 0; i < 4; ++i) {
+      if constexpr (is_grouped(kFormat)) {
+        const Factor factor =
+            Factors::read(stage + kFactorsAt, unit * kSlices + slice(), column + lane() / 4, 8 * i);
+        scales[i] = factor.scale;
+        reader_.read(first[i], second[i], slice(), levels[i], factor.zero);
+      } else {
+        reader_.read(first[i], second[i], slice(), levels[i]);
+      }
+    }
   }
 
   template <class Visitor>
@@ -175,6 +204,7 @@ class QuantizedPipeline {
 
   XFeed x_;
   CodeFeed codes_;
+  Factors factors_;
   LevelReader<kFormat> reader_;
   int units_;
   uint32_t shared_;

@@ -19,6 +19,11 @@ struct QuantizedTile {
 /// more in flight; an H100's SM needs about 24 KB.
 constexpr std::array<QuantizedTile, 3> kQuantizedTiles{{{8, 32, 4, 1}, {32, 32, 2, 1}, {64, 128, 1, 2}}};
 
+/// With their groups' factors, three stages of the largest would not fit.
+constexpr QuantizedTile tile_for(WeightFormat format, int index) {
+  return is_grouped(format) && index == 2 ? QuantizedTile{64, 64, 1, 2} : kQuantizedTiles[index];
+}
+
 /// An index. The largest does eight times the work of the second in about three times as long.
 constexpr int choose_quantized_tile(int rows, int columns, int multiprocessors) {
   const QuantizedTile& largest = kQuantizedTiles[2];

@@ -1,9 +1,9 @@
-// The residual connection and its norm: a block for each row, and a thread for each piece of eight values.
+// The residual connection and either norm: a block for each row, and a thread for each piece of eight values.
 #include <algorithm>
 
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/layout.h"
 #include "kernels/cuda/operations.h"
+#include "kernels/cuda/pieces.cuh"
+#include "kernels/layer_norm.h"
 #include "kernels/rms_norm.h"
 
 namespace baton::cuda {
@@ -42,12 +42,8 @@ __device__ void store(const Piece<Element>& piece, Element* row, int first, int 
   }
 }
 
-__device__ float sum_over_warp(float value) {
-#pragma unroll
-  for (int step = kWarp / 2; step > 0; step /= 2) value += __shfl_xor_sync(kAllLanes, value, step);
-  return value;
-}
-
+// Each sum of a kernel has a number, and with it memory of its own.
+template <int kNumber>
 __device__ float sum_over_block(float value) {
   __shared__ float by_warp[kMostThreads / kWarp];
   const unsigned lane = threadIdx.x % kWarp;
@@ -65,13 +61,14 @@ __device__ T* row_of(const Tensor& tensor) {
 
 // A thread keeps its first piece in registers. Only a row of over 8,192 values has more, which are read
 // again.
-template <class T, bool kWhole>
-__global__ void __launch_bounds__(kMostThreads) add_rms_norm(const AddRmsNorm op) {
+template <class Op, class T, bool kWhole>
+__global__ void __launch_bounds__(kMostThreads) add_and_normalize(const Op op) {
+  constexpr bool kCentres = std::is_same_v<Op, AddLayerNorm>;
   T *residual = row_of<T>(op.residual), *out = row_of<T>(op.out);
   const auto* weight = reinterpret_cast<const float*>(op.weight.data);
   const int dim = op.out.cols, own = threadIdx.x * kPiece, step = blockDim.x * kPiece;
 
-  float squares = 0;
+  float total = 0;  // of the values if they are to be centred, or else of their squares
   const auto add = [&](int first) {
     Piece<T> sum = load<kWhole>(residual, first, dim);
     if (op.delta.device != nullptr) {
@@ -81,7 +78,7 @@ __global__ void __launch_bounds__(kMostThreads) add_rms_norm(const AddRmsNorm op
       store<kWhole>(sum, residual, first, dim);
     }
 #pragma unroll
-    for (const float value : sum.values) squares = fmaf(value, value, squares);
+    for (const float value : sum.values) total = kCentres ? total + value : fmaf(value, value, total);
     return sum;
   };
   Piece<T> held{};
@@ -93,10 +90,30 @@ __global__ void __launch_bounds__(kMostThreads) add_rms_norm(const AddRmsNorm op
 #pragma unroll 1
   for (int first = own + step; first < dim; first += step) add(first);
 
-  const float scale = 1 / sqrtf(sum_over_block(squares) / static_cast<float>(dim) + op.epsilon);
-  const auto normalize = [&](Piece<T> piece, const Piece<float>& weights, int first) {
+  float mean = 0;
+  if constexpr (kCentres) {
+    mean = sum_over_block<0>(total) / static_cast<float>(dim);
+    total = 0;
+#pragma unroll 1
+    for (int first = own; first < dim; first += step) {
+      const Piece<T> piece = first == own ? held : load<kWhole>(residual, first, dim);
 #pragma unroll
-    for (int i = 0; i < kPiece; ++i) piece.values[i] = T(float(piece.values[i]) * scale * weights.values[i]);
+      for (int i = 0; i < kPiece; ++i) {
+        const float centred = kWhole || first + i < dim ? float(piece.values[i]) - mean : 0;
+        total = fmaf(centred, centred, total);
+      }
+    }
+  }
+
+  const float scale = 1 / sqrtf(sum_over_block<1>(total) / static_cast<float>(dim) + op.epsilon);
+  const auto normalize = [&](Piece<T> piece, const Piece<float>& weights, int first) {
+    Piece<float> biases{};
+    if constexpr (kCentres) biases = load<kWhole>(reinterpret_cast<const float*>(op.bias.data), first, dim);
+#pragma unroll
+    for (int i = 0; i < kPiece; ++i) {
+      const float value = (float(piece.values[i]) - mean) * scale * weights.values[i];
+      piece.values[i] = T(kCentres ? value + biases.values[i] : value);
+    }
     store<kWhole>(piece, out, first, dim);
   };
   if (own < dim) normalize(held, held_weights, own);
@@ -106,20 +123,24 @@ __global__ void __launch_bounds__(kMostThreads) add_rms_norm(const AddRmsNorm op
   }
 }
 
-}  // namespace
-
-void run(Stream& stream, const AddRmsNorm& op) {
+template <class Op>
+void launch_norm(const Stream& stream, const Op& op, const Tensor& bias) {
   if (op.residual.dtype != op.out.dtype || (op.delta && op.delta.dtype != op.out.dtype)) {
     throw DeviceError("a GPU's norm takes a residual, a delta and an output of one type");
   }
   const int dim = op.out.cols;
   const bool whole = dim % kPiece == 0 && rows_aligned(op.residual, 16) && rows_aligned(op.delta, 16) &&
-                     rows_aligned(op.weight, 16) && rows_aligned(op.out, 16);
+                     rows_aligned(op.weight, 16) && rows_aligned(bias, 16) && rows_aligned(op.out, 16);
   const int threads = std::clamp(round_up(ceil_div(dim, kPiece), kWarp), kWarp, kMostThreads);
   visit_half_type(op.out.dtype, [&]<class T>(T) {
-    launch(stream, whole ? add_rms_norm<T, true> : add_rms_norm<T, false>,
+    launch(stream, whole ? add_and_normalize<Op, T, true> : add_and_normalize<Op, T, false>,
            {.grid = dim3(op.out.rows), .block = dim3(threads)}, op);
   });
 }
+
+}  // namespace
+
+void run(Stream& stream, const AddRmsNorm& op) { launch_norm(stream, op, {}); }
+void run(Stream& stream, const AddLayerNorm& op) { launch_norm(stream, op, op.bias); }
 
 }  // namespace baton::cuda
