@@ -111,7 +111,8 @@ void check_splitwise(const SplitwiseConfig& splitwise, int ranks) {
 }
 
 void refuse_missing_features(const Config& config) {
-  check_choice("--quantization", config.quantization.method, {"none", "wint8", "wint4"});
+  check_choice("--quantization", config.quantization.method,
+               {"none", "wint8", "wint4", "awq", "compressed-tensors", "fp8", "gptq"});
   if (config.speculative.method != "none") {
     reject("--speculative-config has the method '{}', but this build has no drafter; expected none",
            config.speculative.method);

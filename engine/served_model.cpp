@@ -5,6 +5,7 @@
 #include "common/errors.h"
 #include "common/log.h"
 #include "engine/text/tokenizer/byte_alphabet.h"
+#include "worker/loader/quantized/decode.h"
 #include "worker/registry.h"
 
 namespace baton {
@@ -107,6 +108,10 @@ ServedModel read_served_model(const Config& config, const fs::path& folder,
                               const fs::path& tokenizer_folder) {
   const ModelConfig& options = config.model;
   const ModelSpec spec = read_model_spec(folder);
+  const std::string &flag = config.quantization.method, method = quantization_in_use(spec.quantization, flag);
+  if (flag != "none" && flag != method)
+    log::warning("--quantization {} is ignored: the checkpoint comes in {}, and is kept as it is", flag,
+                 method);
   ServedModel model{
       .names = options.served_model_names.empty() ? std::vector{options.model} : options.served_model_names,
       .folder = folder,

@@ -5,6 +5,7 @@ baton_library(baton_kernels
           cpu/attention/paged_attention.cpp
           cpu/dense/dense_products.cpp cpu/dense/dense_weights.cpp
           cpu/integer/integer_products.cpp cpu/weight_stream.cpp quantized.cpp
+          cpu/grouped/grouped_products.cpp seeded_codes.cpp
           cpu/peaks/dot_loops.cpp cpu/peaks/machine_meter.cpp
   PUBLIC baton_common
   PRIVATE ${CMAKE_DL_LIBS})

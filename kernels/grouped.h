@@ -31,7 +31,7 @@ constexpr bool is_grouped(WeightFormat format) { return format >= WeightFormat::
 /// The last may be short.
 constexpr int group_count(const Grouping& grouping) { return ceil_div(grouping.columns, grouping.size); }
 
-/// On every device a matrix with an order begins with it: int32 [1, columns]. It is uploaded apart from the
+/// On every device a matrix with an order begins with it: int32 [1, columns]. It is uploaded before the
 /// rows, and serves the gate too. Each expert has its own.
 inline Tensor order_of(Device& device, const PackedMatrix& matrix) {
   const int columns = matrix.grouping.ordered ? matrix.grouping.columns : 0;

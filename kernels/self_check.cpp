@@ -12,6 +12,7 @@
 #include "kernels/rms_norm.h"
 #include "kernels/rows.h"
 #include "kernels/sample.h"
+#include "kernels/seeded_codes.h"
 #include "kernels/workbench.h"
 
 namespace baton {
@@ -103,16 +104,27 @@ Values try_logits(Bench& bench) {
   return read_values(op.out);
 }
 
+Values one_row_and_many(Bench& bench, const PackedMatrix& weights) {
+  const Tensor x = bench.activations(kRows, kInputs), out = bench.output(kRows, kOutputs);
+  for (const Range rows : {Range{0, 1}, Range{1, kRows}})
+    bench.device().run(Matmul{.x = x.slice_rows(rows), .weights = weights, .out = out.slice_rows(rows)});
+  return read_values(out);
+}
+
 Values try_integer_matmul(Bench& bench) {
   Values values;
-  for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kInt5, WeightFormat::kInt4}) {
-    const Matmul op{.x = bench.activations(kRows, kInputs),
-                    .weights = bench.integer_weights(format),
-                    .out = bench.output(kRows, kOutputs)};
-    for (const Range rows : {Range{0, 1}, Range{1, kRows}})
-      bench.device().run(
-          Matmul{.x = op.x.slice_rows(rows), .weights = op.weights, .out = op.out.slice_rows(rows)});
-    values = joined(std::move(values), read_values(op.out));
+  for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kInt5, WeightFormat::kInt4})
+    values = joined(std::move(values), one_row_and_many(bench, bench.integer_weights(format)));
+  return values;
+}
+
+Values try_grouped_matmul(Bench& bench) {
+  Values values;
+  for (const WeightFormat format :
+       {WeightFormat::kGroupInt4, WeightFormat::kGroupInt8, WeightFormat::kGroupFp8}) {
+    const Grouping grouping{.columns = 64, .size = 32, .ordered = format == WeightFormat::kGroupInt8};
+    const SeededCodes codes(1, {nullptr, bench.weight_type(), kOutputs, kInputs, false, format, grouping});
+    values = joined(std::move(values), one_row_and_many(bench, codes.on(bench)));
   }
   return values;
 }
@@ -216,6 +228,9 @@ std::optional<std::string> check_against_reference(Device& device) {
   // A CPU rounds the inputs to 8 bits.
   if (auto fault = compare({"integer matmul", try_integer_matmul, 3 * kTolerance}, device, types))
     return fault;
+  if (!device.own_memory()) {
+    if (auto fault = compare({"grouped matmul", try_grouped_matmul}, device, types)) return fault;
+  }
   return compare({"sampling", try_sample}, device, {DType::kFloat32, DType::kFloat32});
 }
 

@@ -22,8 +22,9 @@ void add_model_flags(CLI::App& serve, Config& config) {
                  "auto, safetensors, or dummy for random weights [auto]", [&](const auto& text) {
                    config.load.load_format = text == "default" || text == "default_v1" ? "auto" : text;
                  });
-  flags.value("-q,--quantization", "METHOD", config.quantization.method,
-              "none, or wint8 or wint4: made from the weights as they load [none]");
+  flags.value(
+      "-q,--quantization", "METHOD", config.quantization.method,
+      "wint8 or wint4, made at load; or the checkpoint's awq, compressed-tensors, fp8 or gptq [none]");
   flags.on_value("--dtype", "TYPE", "auto, bfloat16, float16 or float32 [auto: the checkpoint's]",
                  [&](const auto& text) { model.dtype = type_named(text); });
   flags.value("--max-model-len", "N", model.max_model_len,

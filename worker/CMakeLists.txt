@@ -7,7 +7,7 @@ baton_library(baton_worker
           model_spec.cpp parameters.cpp partition.cpp pool_transfers.cpp registry.cpp rope_spec.cpp sampler.cpp
           prefill_chunk.cpp sequences.cpp footprint.cpp step_profile.cpp
           layers/linear.cpp layers/rotary.cpp layers/self_attention.cpp
-          loader/default_loader.cpp loader/fill_parameters.cpp loader/random_weights.cpp
+          loader/default_loader.cpp loader/fill_parameters.cpp loader/held_formats.cpp loader/random_weights.cpp
   PUBLIC baton_checkpoint baton_collectives baton_transfer)
 target_include_directories(baton_worker PRIVATE ${xxhash_INCLUDE_DIRS})  # used as a header alone
 

@@ -13,6 +13,7 @@
 #include "worker/host_swap.h"
 #include "worker/kv_pool.h"
 #include "worker/loader/model_loader.h"
+#include "worker/loader/quantized/decode.h"
 #include "worker/model_runner_base.h"
 #include "worker/pool_transfers.h"
 #include "worker/prefill_chunk.h"
@@ -76,11 +77,11 @@ class ModelRunner final : public ModelRunnerBase {
             .swap_blocks = swap_ ? swap_->blocks() : 0,
             .prefill_chunk = prefill_chunk(model_->spec(), compute()),
             .weights_digest = model_->weights_digest(),
-            .numerics = fmt::format("revision {}; {}; {}; {}; {} KV; {}; {} ids; {}", kKernelRevision,
-                                    device_->numerics(), setup_.config.quantization.method,
-                                    name_of(model_->parameters().dtype()), name_of(pool_->dtype()),
-                                    fingerprint(model_->spec()), setup_.sampled_vocabulary,
-                                    setup_.config.model.logprobs_mode),
+            .numerics = fmt::format(
+                "revision {}; {}; {}; {}; {} KV; {}; {} ids; {}", kKernelRevision, device_->numerics(),
+                quantization_in_use(model_->spec().quantization, setup_.config.quantization.method),
+                name_of(model_->parameters().dtype()), name_of(pool_->dtype()), fingerprint(model_->spec()),
+                setup_.sampled_vocabulary, setup_.config.model.logprobs_mode),
             .weights_dtype = std::string(name_of(model_->parameters().dtype()))};
   }
 
@@ -153,7 +154,7 @@ class ModelRunner final : public ModelRunnerBase {
   Compute compute() const {
     return {.flops = device_->nominal_flops() * hosts_.size(),
             .threads = budget_.on_host ? std::optional(setup_.threads * hosts_.size()) : std::nullopt,
-            .quantized = setup_.config.quantization.method != "none"};
+            .quantized = model_->parameters().quantization() != Quantization::kNone};
   }
 
   void set_up_swap(const std::function<void()>& progress) {

@@ -3,19 +3,19 @@
 #include <fmt/format.h>
 
 #include "worker/config_keys.h"
+#include "worker/loader/quantized/decode.h"
 
 namespace baton {
 
 ModelSpec parse_model_spec(const ConfigKeys& config) {
-  if (config.has("quantization_config")) {
-    reject("it has a quantization_config; baton loads only bfloat16, float16 and float32 weights");
-  }
+  check_quantization_config(config["quantization_config"]);
   if (config.has("hidden_act")) {
     const std::string& activation = config["hidden_act"].as_string("hidden_act");
     if (activation != "silu" && activation != "swish")
       reject("hidden_act is '{}'; expected silu", activation);
   }
   ModelSpec spec;
+  spec.quantization = config["quantization_config"];
   spec.vocab_size = config.count("vocab_size");
   spec.hidden_size = config.count("hidden_size");
   spec.intermediate_size = config.count("intermediate_size");

@@ -9,6 +9,7 @@
 #include "common/cluster_key.h"
 #include "common/hash.h"
 #include "engine/transfer/splitwise.h"
+#include "worker/loader/quantized/decode.h"
 
 namespace baton {
 namespace {
@@ -83,7 +84,8 @@ TransferSettings settings_of(const EngineParts& engine) {
                    .timeout_ms = static_cast<int>(timeout_of(config).count()),
                    .weights = workers.weights_digest,
                    .dtype = workers.weights_dtype,
-                   .quantization = engine.config.quantization.method,
+                   .quantization =
+                       quantization_in_use(engine.model.spec.quantization, engine.config.quantization.method),
                    .architecture = to_hex(std::span(architecture).first(8)),
                    .numerics_id = workers.numerics_id,
                    .logprobs_mode = engine.config.model.logprobs_mode,

@@ -7,6 +7,7 @@
 
 #include "kernels/cpu/attention/paged_attention.h"
 #include "kernels/cpu/dense/dense_products.h"
+#include "kernels/cpu/grouped/grouped_products.h"
 #include "kernels/cpu/integer/integer_products.h"
 #include "kernels/cpu/path.h"
 #include "kernels/cpu/row_pieces.h"
@@ -25,6 +26,7 @@ class CpuDevice final : public HostDevice {
         pool_(threads, seats),
         dense_(*path.dense, pool_),
         integer_(*path.integer, pool_),
+        grouped_(*path.grouped, integer_, pool_),
         attention_(*path.attention, pool_),
         samplers_(threads, Sampler(*path.rows)) {}
 
@@ -33,14 +35,21 @@ class CpuDevice final : public HostDevice {
   double nominal_flops() const override { return path_.flops_per_core * pool_.size(); }
 
   size_t packed_bytes(const PackedMatrix& matrix) const override {
+    if (is_grouped(matrix.format)) return GroupedProducts::packed_bytes(matrix);
     return exact(matrix) ? dense_.packed_bytes(matrix) : IntegerProducts::packed_bytes(matrix);
   }
   size_t kv_head_bytes(const KvLayer& layer) const override { return PagedAttention::kv_head_bytes(layer); }
-  void pack(const PackRows& op) override { exact(op.matrix) ? dense_.pack(op) : IntegerProducts::pack(op); }
+  void pack(const PackRows& op) override {
+    if (is_grouped(op.matrix.format)) return grouped_.pack(op);
+    exact(op.matrix) ? dense_.pack(op) : IntegerProducts::pack(op);
+  }
 
   using HostDevice::run;
   void run(const Embed& op) override { exact(op.table) ? dense_.run(op) : integer_.run(op); }
-  void run(const Matmul& op) override { exact(op.weights) ? dense_.run(op) : integer_.run(op); }
+  void run(const Matmul& op) override {
+    if (is_grouped(op.weights.format)) return grouped_.run(op);
+    exact(op.weights) ? dense_.run(op) : integer_.run(op);
+  }
   void run(const RopeAndStore& op) override { attention_.run(op); }
   void run(const Attention& op) override { attention_.run(op); }
 
@@ -64,6 +73,7 @@ class CpuDevice final : public HostDevice {
   ThreadPool pool_;
   DenseProducts dense_;
   IntegerProducts integer_;
+  GroupedProducts grouped_;
   PagedAttention attention_;
   std::vector<Sampler> samplers_;  // by thread
 };

@@ -38,14 +38,14 @@ function(baton_cpu_kernels target isa)
   target_sources(${target} PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
 endfunction()
 
-baton_cpu_kernels(baton_kernels portable VECTOR Portable HEADER scalar.h BYTES Portable FAMILIES dense attention rows)
+baton_cpu_kernels(baton_kernels portable VECTOR Portable HEADER scalar.h BYTES Portable FAMILIES dense attention rows grouped)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 avx2,fma,f16c)
   set(avx512 ${avx2},avx512f,avx512bw,avx512dq,avx512vl,prfchw)
   baton_cpu_kernels(baton_kernels avx2 VECTOR Avx2 HEADER avx2.h FEATURES ${avx2} BYTES Avx2
-                    FAMILIES dense attention rows)
+                    FAMILIES dense attention rows grouped)
   baton_cpu_kernels(baton_kernels avx512 VECTOR Avx512<false> HEADER avx512.h FEATURES ${avx512}
-                    FAMILIES dense attention rows)
+                    FAMILIES dense attention rows grouped)
   baton_cpu_kernels(baton_kernels avx512_vnni VECTOR Avx512<false> HEADER avx512.h FEATURES ${avx512},avx512vnni
                     BYTES Vnni)
   baton_cpu_kernels(baton_kernels avx512_bf16 VECTOR Avx512<true> HEADER avx512.h FEATURES ${avx512},avx512bf16
@@ -54,6 +54,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
                     FEATURES ${avx512},avx512bf16,avx512vnni,avx512vbmi,avx512vbmi2
                     BYTES Vnni FAMILIES dense attention)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  baton_cpu_kernels(baton_kernels neon VECTOR Neon HEADER neon.h BYTES Neon FAMILIES dense attention rows)
+  baton_cpu_kernels(baton_kernels neon VECTOR Neon HEADER neon.h BYTES Neon FAMILIES dense attention rows grouped)
   baton_cpu_kernels(baton_kernels neon_dot VECTOR Neon HEADER neon.h FEATURES arch=armv8.2-a+dotprod BYTES Neon)
 endif()

@@ -8,6 +8,7 @@ namespace baton::cpu {
 
 struct AttentionKernels;
 struct DenseKernels;
+struct GroupedKernels;
 struct IntegerKernels;
 struct RowKernels;
 
@@ -18,6 +19,7 @@ struct Path {
   const AttentionKernels* attention;
   const RowKernels* rows;
   const IntegerKernels* integer;
+  const GroupedKernels* grouped;
 };
 
 /// Runs on every machine.
@@ -30,6 +32,7 @@ extern const Path kPortablePath;
   namespace isa {                           \
   extern const DenseKernels kDense;         \
   extern const AttentionKernels kAttention; \
+  extern const GroupedKernels kGrouped;     \
   extern const IntegerKernels kInteger;     \
   extern const RowKernels kRows;            \
   }

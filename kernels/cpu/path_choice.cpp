@@ -23,10 +23,12 @@ BATON_DECLARE_KERNELS(portable)
 // Without the instruction, a fused multiply-add is a slow library call.
 #ifdef __FP_FAST_FMAF
 constinit const Path kPortablePath{
-    "portable-fma", 15e9, &portable::kDense, &portable::kAttention, &portable::kRows, &portable::kInteger};
+    "portable-fma",     15e9, &portable::kDense, &portable::kAttention, &portable::kRows, &portable::kInteger,
+    &portable::kGrouped};
 #else
 constinit const Path kPortablePath{
-    "portable", 10e9, &portable::kDense, &portable::kAttention, &portable::kRows, &portable::kInteger};
+    "portable",         10e9, &portable::kDense, &portable::kAttention, &portable::kRows, &portable::kInteger,
+    &portable::kGrouped};
 #endif
 
 #if defined(__x86_64__)
@@ -36,15 +38,19 @@ BATON_DECLARE_KERNELS(avx512_vnni)
 BATON_DECLARE_KERNELS(avx512_bf16)
 BATON_DECLARE_KERNELS(amx)
 
-constexpr Path kAvx2Path{"avx2", 85e9, &avx2::kDense, &avx2::kAttention, &avx2::kRows, &avx2::kInteger};
-constexpr Path kAvx512Path{"avx512",       130e9,          &avx512::kDense, &avx512::kAttention,
-                           &avx512::kRows, &avx2::kInteger};
+constexpr Path kAvx2Path{"avx2",          85e9,           &avx2::kDense, &avx2::kAttention, &avx2::kRows,
+                         &avx2::kInteger, &avx2::kGrouped};
+constexpr Path kAvx512Path{"avx512",       130e9,           &avx512::kDense,  &avx512::kAttention,
+                           &avx512::kRows, &avx2::kInteger, &avx512::kGrouped};
 constexpr Path kAvx512VnniPath{"avx512-vnni",       130e9,          &avx512::kDense,
-                               &avx512::kAttention, &avx512::kRows, &avx512_vnni::kInteger};
+                               &avx512::kAttention, &avx512::kRows, &avx512_vnni::kInteger,
+                               &avx512::kGrouped};
 constexpr Path kAvx512Bf16Path{"avx512-bf16",        260e9,
                                &avx512_bf16::kDense, &avx512_bf16::kAttention,
-                               &avx512::kRows,       &avx512_vnni::kInteger};
-constexpr Path kAmxPath{"amx", 700e9, &amx::kDense, &amx::kAttention, &avx512::kRows, &amx::kInteger};
+                               &avx512::kRows,       &avx512_vnni::kInteger,
+                               &avx512::kGrouped};
+constexpr Path kAmxPath{"amx",          700e9,          &amx::kDense,     &amx::kAttention,
+                        &avx512::kRows, &amx::kInteger, &avx512::kGrouped};
 
 // Linux saves the tile registers only for a process that has asked.
 static bool may_use_tiles() {
@@ -58,9 +64,10 @@ static bool may_use_tiles() {
 BATON_DECLARE_KERNELS(neon)
 BATON_DECLARE_KERNELS(neon_dot)
 
-constexpr Path kNeonPath{"neon", 25e9, &neon::kDense, &neon::kAttention, &neon::kRows, &neon::kInteger};
-constexpr Path kNeonDotPath{"neon-dot",        45e9,         &neon::kDense,
-                            &neon::kAttention, &neon::kRows, &neon_dot::kInteger};
+constexpr Path kNeonPath{"neon",          25e9,           &neon::kDense, &neon::kAttention, &neon::kRows,
+                         &neon::kInteger, &neon::kGrouped};
+constexpr Path kNeonDotPath{
+    "neon-dot", 45e9, &neon::kDense, &neon::kAttention, &neon::kRows, &neon_dot::kInteger, &neon::kGrouped};
 #endif
 
 std::vector<const Path*> available_paths() {

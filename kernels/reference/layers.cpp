@@ -10,6 +10,7 @@
 
 #include "kernels/attention.h"
 #include "kernels/gelu.h"
+#include "kernels/grouped.h"
 #include "kernels/layer_norm.h"
 #include "kernels/quantized.h"
 #include "kernels/reference/reference_device.h"
@@ -33,16 +34,30 @@ double dot(const float* x, const std::byte* data, DType dtype, int64_t first, in
   return sum;
 }
 
-// An integer matrix is held as its balance, and then the float32 weights that its codes stand for.
-size_t balance_bytes(const PackedMatrix& matrix) {
+// A matrix of codes is held as its balance or its order, and then the float32 weights that they stand for.
+size_t prefix_bytes(const PackedMatrix& matrix) {
+  if (is_grouped(matrix.format))
+    return matrix.grouping.ordered ? matrix.grouping.columns * sizeof(int32_t) : 0;
   return matrix.format == WeightFormat::kExact ? 0 : padded_inputs(matrix) * sizeof(float);
 }
 
 PackedMatrix plain(PackedMatrix matrix) {
   if (matrix.format != WeightFormat::kExact) matrix.dtype = DType::kFloat32;
-  if (matrix.data != nullptr) matrix.data += balance_bytes(matrix);
+  if (matrix.data != nullptr) matrix.data += prefix_bytes(matrix);
   matrix.format = WeightFormat::kExact;
   return matrix;
+}
+
+void restore_grouped_row(const PackRows& op, int64_t row, float* weights) {
+  const Grouping& grouping = op.matrix.grouping;
+  const auto* codes = reinterpret_cast<const uint8_t*>(op.rows) + row * grouping.columns;
+  std::fill_n(weights, op.matrix.inputs, 0);
+  for (int column = 0; column < grouping.columns; ++column) {
+    const int input = grouping.ordered ? reinterpret_cast<const int32_t*>(op.matrix.data)[column] : column;
+    const int64_t group = row * group_count(grouping) + column / grouping.size;
+    if (input >= 0 && input < op.matrix.inputs)
+      weights[input] += grouped_level(op.matrix.format, codes[column], op.zeros[group]) * op.scales[group];
+  }
 }
 
 void rms_norm(const float* x, const float* weight, int dim, float epsilon, float* out) {
@@ -124,7 +139,7 @@ void attend(const Attention& op, const int32_t* table, int position, int head, c
 }  // namespace
 
 size_t ReferenceDevice::packed_bytes(const PackedMatrix& matrix) const {
-  return balance_bytes(matrix) +
+  return prefix_bytes(matrix) +
          size_of(plain(matrix).dtype) * matrix.outputs * matrix.inputs * (matrix.gated ? 2 : 1);
 }
 
@@ -136,8 +151,13 @@ void ReferenceDevice::pack(const PackRows& op) {
   if (op.matrix.format != WeightFormat::kExact) {
     std::vector<float> row(padded_inputs(op.matrix));
     for (int i = 0; i < op.count; ++i) {
-      restore_row(op.matrix.format, {reinterpret_cast<const uint8_t*>(op.rows) + i * row.size(), row.size()},
-                  op.scales[i], reinterpret_cast<const float*>(op.matrix.data), row.data());
+      if (is_grouped(op.matrix.format)) {
+        restore_grouped_row(op, i, row.data());
+      } else {
+        restore_row(op.matrix.format,
+                    {reinterpret_cast<const uint8_t*>(op.rows) + i * row.size(), row.size()}, op.scales[i],
+                    reinterpret_cast<const float*>(op.matrix.data), row.data());
+      }
       pack({reinterpret_cast<const std::byte*>(row.data()), 1, plain(op.matrix), op.first_output + i,
             op.gate});
     }

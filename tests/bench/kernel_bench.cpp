@@ -18,6 +18,7 @@
 #include "kernels/quantized.h"
 #include "kernels/rms_norm.h"
 #include "kernels/sample.h"
+#include "kernels/seeded_codes.h"
 #include "kernels/workbench.h"
 
 namespace baton {
@@ -77,9 +78,12 @@ void product(benchmark::State& state, DType dtype, WeightFormat format) {
   Workbench bench(device());
   Matmul op{
       .x = normal_rows(bench, rows, inputs),
-      .weights = format == WeightFormat::kExact
-                     ? bench.matrix(dtype, inputs, values, gate)
-                     : bench.quantized({.dtype = dtype, .inputs = inputs, .format = format}, values, gate),
+      .weights =
+          is_grouped(format)
+              ? SeededCodes(1, {nullptr, dtype, outputs, inputs, gated, format, {inputs, 128}}).on(bench)
+          : format == WeightFormat::kExact
+              ? bench.matrix(dtype, inputs, values, gate)
+              : bench.quantized({.dtype = dtype, .inputs = inputs, .format = format}, values, gate),
       .out = bench.zeros(DType::kFloat32, rows, outputs)};
   const size_t bytes = device().packed_bytes(op.weights);
   Copies copies(op.weights.data, bytes);
@@ -163,6 +167,9 @@ void add_all() {
     add_product(name_of(dtype), dtype, WeightFormat::kExact);
   for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kInt5, WeightFormat::kInt4})
     add_product(fmt::format("int{}", code_bits(format)), DType::kBFloat16, format);
+  add_product("grouped-int4", DType::kBFloat16, WeightFormat::kGroupInt4);
+  add_product("grouped-int8", DType::kBFloat16, WeightFormat::kGroupInt8);
+  add_product("grouped-fp8", DType::kBFloat16, WeightFormat::kGroupFp8);
   for (const DType dtype : {DType::kBFloat16, DType::kInt8, DType::kFloat32}) {
     auto* shapes = add(fmt::format("attention/{}", name_of(dtype)), attention, dtype);
     shapes->ArgNames({"sequences", "rows", "context"});

@@ -63,7 +63,7 @@ def test_a_weight_that_is_no_number_fails_requests_and_not_the_server(serve, tmp
 
 
 def test_another_method_is_refused_with_the_choices():
-    assert "none, wint8, wint4" in refusal(MODELS / "llama", "-q", "awq")
+    assert "none, wint8, wint4" in refusal(MODELS / "llama", "-q", "gguf")
 
 
 # llama.cpp's Q8_0 has an error of 0.084 in 145 MB, and its Q4_0 0.62 in 92 MB. Its tokenizer takes 2 MB.

@@ -7,8 +7,10 @@
 #include "common/log.h"
 #include "worker/calibration.h"
 #include "worker/loader/checkpoint_view.h"
+#include "worker/loader/held_formats.h"
 #include "worker/loader/hub.h"
 #include "worker/loader/model_loader.h"
+#include "worker/loader/quantized/decode.h"
 #include "worker/loader/random_weights.h"
 #include "worker/loader/safetensors.h"
 #include "worker/model.h"
@@ -22,7 +24,7 @@ DType stored_type(const Parameters& parameters, const StateDict& state) {
   std::set<DType> types;
   for (const Parameter& parameter : parameters.all()) {
     const StoredTensor& stored = find_source(parameter, state);
-    if (parameter.matrix != nullptr) types.insert(*stored.dtype);
+    if (parameter.matrix != nullptr && stored.dtype) types.insert(*stored.dtype);
   }
   return types.size() == 1 ? *types.begin() : DType::kFloat32;
 }
@@ -70,7 +72,7 @@ class DefaultModelLoader final : public ModelLoader {
 
   void load_weights(ModelForCausalLM& model, const std::filesystem::path& folder,
                     const LoadTarget& target) override {
-    fill(model, *open_weights(folder, model.parameters()), target);
+    fill(model, *open_weights(folder, model), target);
   }
 
   std::unique_ptr<ModelForCausalLM> load_model(const std::filesystem::path& folder,
@@ -79,13 +81,16 @@ class DefaultModelLoader final : public ModelLoader {
     const bool on_gpu = config_.device.device == "cuda", summed = on_gpu && !config_.device.exact;
     const auto declare = [&](DType dtype) {
       return ModelRegistry::find(spec.architecture)
-          .build(spec, {target.device, dtype, target.rank, target.ranks, summed,
-                        quantization_named(config_.quantization.method)});
+          .build(spec,
+                 {target.device, dtype, target.rank, target.ranks, summed, quantization_named(method(spec))});
     };
     // Only the model knows which tensors count, and declaring it allocates no weights.
     std::unique_ptr<ModelForCausalLM> model = declare(target.device->weight_type(DType::kFloat32));
-    const std::unique_ptr<StateDict> state = open_weights(folder, model->parameters());
+    const std::unique_ptr<StateDict> state = open_weights(folder, *model);
     model = declare(choose_type(config_.model.dtype, stored_type(model->parameters(), *state), target));
+    for (const std::string& warning : adopt_formats(model->parameters(), *state)) {
+      if (target.rank == 0) log::warning("{}", warning);
+    }
     if (const auto bytes = static_cast<int64_t>(model->parameters().bytes()); bytes > target.memory_budget) {
       reject(
           "not enough {}memory for the weights that {} describes: rank {} needs {} bytes, and {} are "
@@ -101,14 +106,21 @@ class DefaultModelLoader final : public ModelLoader {
 
  private:
   bool random() const { return config_.load.load_format == "dummy"; }
+  std::string method(const ModelSpec& spec) const {
+    return quantization_in_use(spec.quantization, config_.quantization.method);
+  }
 
   // Random weights are made in the type that they will be held in, so nothing has to be converted.
   std::unique_ptr<StateDict> open_weights(const std::filesystem::path& folder,
-                                          const Parameters& parameters) const {
-    if (!random()) return view_checkpoint(open_safetensors(folder), read_model_spec(folder).layout);
+                                          const ModelForCausalLM& model) const {
+    const ModelSpec& spec = model.spec();
+    if (!random())
+      return view_checkpoint(decode_quantized(open_safetensors(folder), spec.quantization), spec.layout);
+    const Parameters& parameters = model.parameters();
     const std::optional<DType> flag = float_type_named(config_.model.dtype);
     return make_random_weights(parameters,
-                               parameters.device().weight_type(flag ? *flag : read_declared_type(folder)));
+                               parameters.device().weight_type(flag ? *flag : read_declared_type(folder)),
+                               spec.quantization);
   }
 
   void fill(ModelForCausalLM& model, const StateDict& state, const LoadTarget& target) const {
@@ -125,7 +137,8 @@ class DefaultModelLoader final : public ModelLoader {
     }
     if (target.rank == 0) warn_of_unused(report.unused);
     log::info("loaded {} in {}: read {:.1f} MB in {:.2f} s, held in {:.1f} MB", model.name(),
-              quantized ? config_.quantization.method : std::string(name_of(model.parameters().dtype())),
+              method(model.spec()) != "none" ? method(model.spec())
+                                             : std::string(name_of(model.parameters().dtype())),
               report.bytes_read / 1e6, std::chrono::duration<double>(Clock::now() - start).count(),
               model.parameters().bytes() / 1e6);
   }

@@ -22,8 +22,8 @@ struct FillReport {
   std::vector<std::string> unused;  // tensors of the checkpoint that fill no parameter
 };
 
-/// The tensor that fills a parameter. Throws InputError if it is absent, or has another shape or no float
-/// type.
+/// The tensor that fills a parameter. Throws InputError if it is absent, has another shape, or has neither a
+/// float type nor a coding.
 const StoredTensor& find_source(const Parameter& parameter, const StateDict& state);
 
 /// Fills every parameter once, reading only its own rows, through a small buffer for each of `threads`.

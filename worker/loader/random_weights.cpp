@@ -10,6 +10,7 @@
 #include "common/hash.h"
 #include "common/json.h"
 #include "kernels/workbench.h"
+#include "worker/loader/quantized/decode.h"
 
 namespace baton {
 namespace {
@@ -136,8 +137,15 @@ DType read_declared_type(const std::filesystem::path& folder) {
   reject("{} is '{}'; expected bfloat16, float16 or float32, or else give --dtype", field, name);
 }
 
-std::unique_ptr<StateDict> make_random_weights(const Parameters& parameters, DType dtype) {
-  return std::make_unique<RandomWeights>(parameters, dtype);
+std::unique_ptr<StateDict> make_random_weights(const Parameters& parameters, DType dtype,
+                                               const Json& quantization) {
+  std::vector<std::string> coded;
+  for (const Parameter& parameter : parameters.all()) {
+    const bool product = parameter.use == MatrixUse::kProduct || parameter.use == MatrixUse::kTolerant;
+    if (parameter.matrix != nullptr && product && !parameter.source.name.starts_with("lm_head."))
+      coded.push_back(parameter.source.name);
+  }
+  return with_random_codes(std::make_unique<RandomWeights>(parameters, dtype), quantization, coded);
 }
 
 }  // namespace baton

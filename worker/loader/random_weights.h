@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 
+#include "common/json.h"
 #include "worker/loader/state_dict.h"
 #include "worker/parameters.h"
 
@@ -15,7 +16,8 @@ DType read_declared_type(const std::filesystem::path& folder);
 /// A whole tensor of `dtype` for each of `parameters`, made as it is read. A value depends only on the
 /// tensor's name, shape and type and on its place there, so all ranks of any split see the same checkpoint.
 /// Values are normally distributed, as real ones nearly are, and a product with a matrix keeps its input's
-/// scale.
-std::unique_ptr<StateDict> make_random_weights(const Parameters& parameters, DType dtype);
+/// scale. With a `quantization` config, the layers' matrices are random codes of its kind.
+std::unique_ptr<StateDict> make_random_weights(const Parameters& parameters, DType dtype,
+                                               const Json& quantization = {});
 
 }  // namespace baton

@@ -20,8 +20,12 @@ void quantize_input(const Matmul& op, int row, const Inputs& to, float* scratch)
       from = scratch + i;
     }
     Block block;
-    block.load(from, balance + i);
-    block.transform();
+    if (op.weights.grouping.coarse_inputs) {  // a checkpoint's own levels have no balance and no transform
+      std::memcpy(&block, from, sizeof block);
+    } else {
+      block.load(from, balance + i);
+      block.transform();
+    }
     block.store(scratch + i);
     BATON_UNROLL
     for (const auto& part : block.parts) {
