@@ -1,11 +1,12 @@
 baton_library(baton_kernels
   SOURCES device.cpp gpu.cpp host_copier.cpp host_device.cpp open_device.cpp plugin.cpp self_check.cpp
-          workbench.cpp reference/layers.cpp reference/sample.cpp
+          workbench.cpp host_routes.cpp reference/experts.cpp reference/layers.cpp reference/sample.cpp
           cpu/cpu_device.cpp cpu/logit_row.cpp cpu/path_choice.cpp cpu/sampler.cpp cpu/thread_pool.cpp
           cpu/attention/paged_attention.cpp
           cpu/dense/dense_products.cpp cpu/dense/dense_weights.cpp
           cpu/integer/integer_products.cpp cpu/weight_stream.cpp quantized.cpp
           cpu/grouped/grouped_products.cpp seeded_codes.cpp
+          cpu/experts/expert_products.cpp
           cpu/peaks/dot_loops.cpp cpu/peaks/machine_meter.cpp
   PUBLIC baton_common
   PRIVATE ${CMAKE_DL_LIBS})
@@ -13,5 +14,5 @@ baton_library(baton_kernels
 include(cpu/kernels.cmake)
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  set_property(SOURCE quantized.cpp cpu/logit_row.cpp APPEND PROPERTY COMPILE_OPTIONS -ftree-vectorize)
+  set_property(SOURCE quantized.cpp host_routes.cpp cpu/logit_row.cpp APPEND PROPERTY COMPILE_OPTIONS -ftree-vectorize)
 endif()

@@ -61,6 +61,8 @@ void add_compute_flags(CLI::App& serve, Config& config) {
   FlagGroup flags(serve, "Compute");
   flags.value("--tensor-parallel-size", "N", config.parallel.tensor_parallel_size,
               "Worker processes, up to the query heads; also -tp [1, or mpirun's]");
+  flags.toggle("--enable-expert-parallel,!--no-enable-expert-parallel", config.parallel.expert_parallel,
+               "Ranks hold whole experts, not a share of each [off]");
   flags.value("--device", "DEVICE", config.device.device, "auto, cpu or cuda [auto: GPUs if it can]");
   flags.value("--threads", "N", config.device.threads, "Compute threads over all workers [the usable cores]");
   flags.toggle("--pin-threads,!--no-pin-threads", config.device.pin_threads,

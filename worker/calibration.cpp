@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "kernels/experts.h"
 #include "kernels/noise.h"
 #include "worker/batch.h"
 #include "worker/kv_pool.h"
@@ -39,6 +40,45 @@ void add_rows(const Tensor& x, std::vector<double>& energy) {
   }
 }
 
+// All of a layer's experts read the same kind of row, so each learns from every token. What an expert makes
+// of it is its own, and it sees only a few tokens: those count as far as they outnumber kDoubt even rows.
+class ExpertEnergies {
+ public:
+  explicit ExpertEnergies(InputEnergies& energies) : energies_(energies) {}
+
+  void add(const ExpertMatmul& op) {
+    const ExpertMatrices& weights = op.weights;
+    if (weights.first.outputs == 0) return;
+    if (op.gather) {
+      std::vector<double>& energy = energies_[weights.first.data];
+      add_rows(op.x, energy);
+      for (int expert = weights.held.begin + 1; expert < weights.held.end; ++expert)
+        energies_[weights.of(expert).data] = energy;
+      return;
+    }
+    std::vector<int32_t> starts(op.routes.starts.cols);
+    op.x.device->download(op.routes.starts, starts.data());
+    for (int expert = weights.held.begin; expert < weights.held.end; ++expert) {
+      const Range visits{starts[expert], starts[expert + 1]};
+      if (visits.empty()) continue;
+      add_rows(op.x.slice_rows(visits), energies_[weights.of(expert).data]);
+      visits_[weights.of(expert).data] += visits.size();
+    }
+  }
+
+  void finish() {
+    for (const auto& [matrix, visits] : visits_) {
+      for (double& energy : energies_[matrix]) energy = (energy * kTokens + kDoubt) / (visits + kDoubt);
+    }
+  }
+
+ private:
+  static constexpr int kDoubt = 8;
+
+  InputEnergies& energies_;
+  std::map<const std::byte*, int> visits_;
+};
+
 }  // namespace
 
 InputEnergies measure_inputs(const ModelForCausalLM& model, Collectives& ranks, const Config& config,
@@ -60,6 +100,7 @@ InputEnergies measure_inputs(const ModelForCausalLM& model, Collectives& ranks, 
   arena.commit();
 
   InputEnergies energies;
+  ExpertEnergies experts(energies);
   WorkerSequence sequence = make_sequence(model.spec().vocab_size);
   for (int start = 0; start < kTokens; start += rows) {
     const int count = std::min(rows, kTokens - start);
@@ -67,10 +108,12 @@ InputEnergies measure_inputs(const ModelForCausalLM& model, Collectives& ranks, 
     const Batch batch = batches.build({&run, 1}, std::array{&sequence}, pool.blocks(), std::nullopt);
     ForwardPass pass(device, ranks, arena, batch.inputs, pool.layers(), progress);
     pass.watch_products([&](const Matmul& op) { add_rows(op.x, energies[op.weights.data]); });
+    pass.watch_experts([&](const ExpertMatmul& op) { experts.add(op); });
     const Activation hidden = model.forward(pass);
     read_values(
         pass.join_ranks(model.compute_logits(pass, hidden)).slice_rows({0, 1}));  // waits for the device
   }
+  experts.finish();
   return energies;
 }
 

@@ -42,15 +42,19 @@ struct Footprint {
   int64_t head_weights = 0;   // that a sampled row is, too
   int query_width = 0;        // of all heads together
   std::vector<int> windows;   // by layer
+  double expert_share = 0;    // of a layer's experts, that one row uses
 
   // A rank's share.
-  int64_t weight_bytes = 0;    // that a step reads: an embedding counts only if it is the head
+  int64_t weight_bytes = 0;    // that a step of one row reads: an embedding counts only if it is the head
   int64_t position_bytes = 0;  // the KV of one token in one layer
+  int64_t expert_bytes = 0;    // of all experts, chosen or not
   int threads = 0;
   std::vector<int> cores;  // one for each thread, or none if they run anywhere
 
   static Footprint of(const ModelForCausalLM& model, std::span<const KvLayer> cache,
                       const RunnerSetup& setup);
+  /// The weights that a step reads, if its rows choose their experts at random.
+  double bytes_for(double rows) const;
   /// Adds another rank's share.
   void merge(const Footprint& other);
 

@@ -223,12 +223,16 @@ std::unique_ptr<ModelRunnerBase> make_model_runner(const RunnerSetup& setup, Col
 
 size_t largest_exchange_bytes(const ModelSpec& spec, const Config& config) {
   const int rows = config.scheduler.step_token_limit();
-  const int widest = std::max({spec.hidden_size, spec.intermediate_size, spec.heads * spec.head_dim});
+  const int widest = std::max(
+      {spec.hidden_size, spec.intermediate_size, spec.heads * spec.head_dim, spec.experts.shared_size});
+  const int widest_visit =
+      std::max(spec.experts.intermediate_size, config.parallel.expert_parallel ? spec.hidden_size : 0);
+  const size_t row_bytes = std::max(padded_row_bytes(DType::kFloat32, widest),
+                                    spec.experts.per_token * padded_row_bytes(DType::kFloat32, widest_visit));
   const int head = std::max(spec.vocab_size,
                             SampleResult::fields(Sampler::max_alternatives(config.model, spec.vocab_size)));
-  return std::max(
-      rows * padded_row_bytes(DType::kFloat32, widest),
-      std::min(rows, Sampler::rows_at_once(config.device)) * padded_row_bytes(DType::kFloat32, head));
+  return std::max(rows * row_bytes, std::min(rows, Sampler::rows_at_once(config.device)) *
+                                        padded_row_bytes(DType::kFloat32, head));
 }
 
 }  // namespace baton

@@ -63,10 +63,15 @@ std::vector<int> parse_windows(const ConfigKeys& config, int layers, std::option
 
 std::string fingerprint(const ModelSpec& spec) {
   // Sizes, biases and ties show in the names and shapes of the weights, which are hashed with them.
-  return fmt::format("{} heads {}/{}x{} epsilon {} windows {} rope {} by {} scores by {}", spec.architecture,
-                     spec.heads, spec.kv_heads, spec.head_dim, spec.norm_epsilon,
+  const ExpertsSpec& experts = spec.experts;
+  const std::string routing = experts.layers.empty()
+                                  ? ""
+                                  : fmt::format(" top {} normalized {} by at least {}", experts.per_token,
+                                                experts.normalize, experts.least_sum);
+  return fmt::format("{} heads {}/{}x{} epsilon {} windows {} rope {} by {} scores by {}{}",
+                     spec.architecture, spec.heads, spec.kv_heads, spec.head_dim, spec.norm_epsilon,
                      fmt::join(spec.windows, ","), fmt::join(spec.rope.inverse_frequencies, ","),
-                     spec.rope.magnitude, fmt::join(spec.score_scales, ","));
+                     spec.rope.magnitude, fmt::join(spec.score_scales, ","), routing);
 }
 
 }  // namespace baton

@@ -14,18 +14,29 @@ constexpr double kRowsWorthTiling = 128;  // fewer are slower, even where they f
 // as to multiply.
 constexpr double kFlopsPerRow = 2.75e9;
 
+/// Of all layers, with that many experts in each mixture.
+double layer_weights(const ModelSpec& spec, int experts) {
+  const auto mixtures = static_cast<double>(spec.experts.layers.size());
+  const double attention = 2.0 * (spec.heads + spec.kv_heads) * spec.head_dim;
+  const double mixture = 1.0 * experts * spec.experts.intermediate_size + spec.experts.shared_size;
+  return spec.hidden_size * (spec.layers * attention +
+                             3 * ((spec.layers - mixtures) * spec.intermediate_size + mixtures * mixture));
+}
+
 }  // namespace
 
 int prefill_chunk(const ModelSpec& spec, const Compute& compute) {
-  const double layer_weights =
-      1.0 * spec.hidden_size *
-      (2.0 * (spec.heads + spec.kv_heads) * spec.head_dim + 3.0 * spec.intermediate_size);
-  double rows = kStepSeconds * compute.flops / (2 * layer_weights * spec.layers), fewest = kFewestRows;
+  const double active_weights = layer_weights(spec, spec.experts.per_token);
+  double rows = kStepSeconds * compute.flops / (2 * active_weights), fewest = kFewestRows;
   if (compute.threads) {
     const double row_bytes = sizeof(float) * (2.0 * spec.hidden_size + spec.intermediate_size);
     rows = std::min(rows, std::max(kRowsWorthTiling, *compute.threads * kCacheBytesPerThread / row_bytes));
     fewest = std::max(fewest, compute.flops / *compute.threads / kFlopsPerRow / (compute.quantized ? 2 : 1));
   }
+  // A step reads nearly every expert, and each for only a part of its rows. Repaying that as well as a dense
+  // model does would keep running streams waiting too long, so reading may take as long as multiplying.
+  const double sparsity = layer_weights(spec, spec.experts.count) / active_weights;
+  rows = std::max(rows, fewest * sparsity / 4);
   // Only cores that multiply in tiles, of 32 rows, are fast enough to need more than 96.
   return round_up(static_cast<int>(std::min(std::max(rows, fewest), kMostRows)), fewest > 96 ? 32 : 24);
 }

@@ -7,6 +7,7 @@
 
 #include "kernels/cpu/attention/paged_attention.h"
 #include "kernels/cpu/dense/dense_products.h"
+#include "kernels/cpu/experts/expert_products.h"
 #include "kernels/cpu/grouped/grouped_products.h"
 #include "kernels/cpu/integer/integer_products.h"
 #include "kernels/cpu/path.h"
@@ -27,6 +28,7 @@ class CpuDevice final : public HostDevice {
         dense_(*path.dense, pool_),
         integer_(*path.integer, pool_),
         grouped_(*path.grouped, integer_, pool_),
+        experts_(path, pool_, dense_),
         attention_(*path.attention, pool_),
         samplers_(threads, Sampler(*path.rows)) {}
 
@@ -63,9 +65,9 @@ class CpuDevice final : public HostDevice {
     for_rows(pool_, op.x.rows, [&](int row) { path_.rows->gelu(op, row); });
   }
 
-  void run(const RouteTokens&) override { throw DeviceError("this device lacks RouteTokens"); }
-  void run(const ExpertMatmul&) override { throw DeviceError("this device lacks ExpertMatmul"); }
-  void run(const CombineExperts&) override { throw DeviceError("this device lacks CombineExperts"); }
+  void run(const RouteTokens& op) override { experts_.run(op); }
+  void run(const ExpertMatmul& op) override { experts_.run(op); }
+  void run(const CombineExperts& op) override { experts_.run(op); }
   void run(const Sample& op) override { Sampler::run(op, samplers_, pool_); }
 
  private:
@@ -74,6 +76,7 @@ class CpuDevice final : public HostDevice {
   DenseProducts dense_;
   IntegerProducts integer_;
   GroupedProducts grouped_;
+  ExpertProducts experts_;
   PagedAttention attention_;
   std::vector<Sampler> samplers_;  // by thread
 };

@@ -268,8 +268,4 @@ void ReferenceDevice::run(const Attention& op) {
   }
 }
 
-void ReferenceDevice::run(const RouteTokens&) { throw DeviceError("this device lacks RouteTokens"); }
-void ReferenceDevice::run(const ExpertMatmul&) { throw DeviceError("this device lacks ExpertMatmul"); }
-void ReferenceDevice::run(const CombineExperts&) { throw DeviceError("this device lacks CombineExperts"); }
-
 }  // namespace baton

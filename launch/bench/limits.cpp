@@ -5,7 +5,7 @@ namespace baton::bench {
 Cost step_cost(const Footprint& model, int sequences, Range rows, int shared) {
   const Range own{std::max(rows.begin, shared), rows.end}, common{rows.begin, own.begin};
   const double computed = common.size() + 1.0 * sequences * own.size();
-  Cost cost{.bytes = static_cast<double>(model.weight_bytes),
+  Cost cost{.bytes = model.bytes_for(computed),
             .operations = 2 * computed * model.layer_weights + 2.0 * sequences * model.head_weights};
   for (const int window : model.windows) {
     const double read = positions_read(rows, window), read_alone = std::min<double>(read, rows.end - shared);

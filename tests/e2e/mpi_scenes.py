@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from checkpoints import copy_model
+from checkpoints import MODELS, copy_model
 from fleet import start_pair
 from mpi_job import (
     LLAMA,
@@ -24,7 +24,9 @@ from mpi_job import (
     refusal_of,
     simulated_gpus,
     what_is_missing,
+    workload,
 )
+from outputs import assert_equal_bits, generate_alone, generate_together
 from scenes import Unavailable, play, scene
 from server import BATON, ROOT, Server, errors_in
 
@@ -59,6 +61,17 @@ def equal_bits_on_the_cpu() -> None:
         with spread(LLAMA, on=on, mapping=mapping) as job:
             assert re.search(r"\[rank 1\] process \d+ on host-b", job.log)
             assert_plain_bits(job)
+            job.end_cleanly()
+
+
+@scene
+def equal_bits_from_experts_whole_or_shared() -> None:
+    model = MODELS / "ernie-moe"
+    with Server(model, "--threads", 1, "--max-num-seqs", 1) as server:
+        plain = generate_alone(server, *workload("cpu"))
+    for flags in ([], ["--enable-expert-parallel"]):
+        with spread(model, *flags, on=(1, 2)) as job:
+            assert_equal_bits(generate_together(job, *workload("cpu")), plain)
             job.end_cleanly()
 
 

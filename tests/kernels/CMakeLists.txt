@@ -2,7 +2,7 @@ baton_library(kernel_test_support SOURCES cached_sequences.cpp devices.cpp PUBLI
 target_compile_options(kernel_test_support PRIVATE -O0)
 
 # The suite that every device must pass. tests/gpu/kernels links it too.
-add_library(kernel_suite OBJECT attention_test.cpp device_test.cpp grouped_test.cpp matmul_test.cpp quantized_test.cpp
+add_library(kernel_suite OBJECT attention_test.cpp device_test.cpp experts_test.cpp grouped_test.cpp matmul_test.cpp quantized_test.cpp
             rows_test.cpp sample_test.cpp)
 target_compile_options(kernel_suite PRIVATE -O0)
 target_link_libraries(kernel_suite PUBLIC kernel_test_support baton_test_support)

@@ -26,5 +26,13 @@ TEST(PrefillChunk, IsBoundByTimeThenByCacheButRepaysReadingTheWeights) {
   EXPECT_EQ(prefill_chunk(small, {.flops = 100e12}), 1536);
 }
 
+TEST(PrefillChunk, AMixtureCountsItsActiveWeightsButRepaysReadingThemAll) {
+  ModelSpec sparse = shape(2, 2048, 100'000, 32, 4, 128);
+  sparse.experts = {.layers = {0, 1}, .count = 128, .per_token = 8, .intermediate_size = 768};
+  const ModelSpec dense = shape(2, 2048, 8 * 768, 32, 4, 128);
+  EXPECT_EQ(prefill_chunk(sparse, {.flops = 400e9}), prefill_chunk(dense, {.flops = 400e9}));
+  EXPECT_GT(prefill_chunk(sparse, {.flops = 10e9}), 2 * prefill_chunk(dense, {.flops = 10e9}));
+}
+
 }  // namespace
 }  // namespace baton

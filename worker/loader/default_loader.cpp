@@ -19,12 +19,13 @@
 namespace baton {
 namespace {
 
-// A type that holds every matrix of the model exactly. Vectors are kept in float32.
+// A type that holds every matrix of the model exactly. Vectors and routers are kept in float32.
 DType stored_type(const Parameters& parameters, const StateDict& state) {
   std::set<DType> types;
   for (const Parameter& parameter : parameters.all()) {
     const StoredTensor& stored = find_source(parameter, state);
-    if (parameter.matrix != nullptr && stored.dtype) types.insert(*stored.dtype);
+    if (parameter.matrix != nullptr && parameter.use != MatrixUse::kFloat32 && stored.dtype)
+      types.insert(*stored.dtype);
   }
   return types.size() == 1 ? *types.begin() : DType::kFloat32;
 }
@@ -78,11 +79,13 @@ class DefaultModelLoader final : public ModelLoader {
   std::unique_ptr<ModelForCausalLM> load_model(const std::filesystem::path& folder,
                                                const LoadTarget& target) override {
     const ModelSpec spec = read_model_spec(folder);
+    if (config_.parallel.expert_parallel && spec.experts.layers.empty())
+      reject("--enable-expert-parallel needs a mixture of experts, and this {} has none", spec.architecture);
     const bool on_gpu = config_.device.device == "cuda", summed = on_gpu && !config_.device.exact;
     const auto declare = [&](DType dtype) {
       return ModelRegistry::find(spec.architecture)
-          .build(spec,
-                 {target.device, dtype, target.rank, target.ranks, summed, quantization_named(method(spec))});
+          .build(spec, {target.device, dtype, target.rank, target.ranks, summed,
+                        quantization_named(method(spec)), config_.parallel.expert_parallel});
     };
     // Only the model knows which tensors count, and declaring it allocates no weights.
     std::unique_ptr<ModelForCausalLM> model = declare(target.device->weight_type(DType::kFloat32));

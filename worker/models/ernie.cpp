@@ -4,7 +4,7 @@
 #include <charconv>
 
 #include "worker/config_keys.h"
-#include "worker/models/dense_decoder.h"
+#include "worker/models/decoder.h"
 #include "worker/registry.h"
 
 namespace baton {
@@ -31,8 +31,8 @@ ModelSpec describe(const Json& file) {
   return parse_ernie_spec(ConfigKeys(file, defaults));
 }
 
-const bool kRegistered = ModelRegistry::add("Ernie4_5ForCausalLM", {describe, DenseDecoder::build}) &&
-                         ModelRegistry::add("Ernie4_5_ForCausalLM", {describe, DenseDecoder::build});
+const bool kRegistered = ModelRegistry::add("Ernie4_5ForCausalLM", {describe, Decoder::build}) &&
+                         ModelRegistry::add("Ernie4_5_ForCausalLM", {describe, Decoder::build});
 
 }  // namespace
 

@@ -1,6 +1,6 @@
 // Llama 2 and 3, and models of the same build such as SmolLM2.
 #include "worker/config_keys.h"
-#include "worker/models/dense_decoder.h"
+#include "worker/models/decoder.h"
 #include "worker/registry.h"
 
 namespace baton {
@@ -17,7 +17,7 @@ ModelSpec describe(const Json& file) {
   return spec;
 }
 
-const bool kRegistered = ModelRegistry::add("LlamaForCausalLM", {describe, DenseDecoder::build});
+const bool kRegistered = ModelRegistry::add("LlamaForCausalLM", {describe, Decoder::build});
 
 }  // namespace
 }  // namespace baton

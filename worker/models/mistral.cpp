@@ -1,6 +1,6 @@
 // Mistral: Llama's block, with a sliding window in every layer or in those that layer_types lists.
 #include "worker/config_keys.h"
-#include "worker/models/dense_decoder.h"
+#include "worker/models/decoder.h"
 #include "worker/registry.h"
 
 namespace baton {
@@ -17,7 +17,7 @@ ModelSpec describe(const Json& file) {
   return spec;
 }
 
-const bool kRegistered = ModelRegistry::add("MistralForCausalLM", {describe, DenseDecoder::build});
+const bool kRegistered = ModelRegistry::add("MistralForCausalLM", {describe, Decoder::build});
 
 }  // namespace
 }  // namespace baton

@@ -1,6 +1,6 @@
 // Qwen2 and Qwen2.5: queries, keys and values always have biases.
 #include "worker/config_keys.h"
-#include "worker/models/dense_decoder.h"
+#include "worker/models/decoder.h"
 #include "worker/registry.h"
 
 namespace baton {
@@ -18,7 +18,7 @@ ModelSpec describe(const Json& file) {
   return spec;
 }
 
-const bool kRegistered = ModelRegistry::add("Qwen2ForCausalLM", {describe, DenseDecoder::build});
+const bool kRegistered = ModelRegistry::add("Qwen2ForCausalLM", {describe, Decoder::build});
 
 }  // namespace
 }  // namespace baton

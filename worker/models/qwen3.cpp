@@ -1,6 +1,6 @@
 // Qwen3: each query and key head is normalised before it is rotated.
 #include "worker/config_keys.h"
-#include "worker/models/dense_decoder.h"
+#include "worker/models/decoder.h"
 #include "worker/registry.h"
 
 namespace baton {
@@ -19,7 +19,7 @@ ModelSpec describe(const Json& file) {
   return spec;
 }
 
-const bool kRegistered = ModelRegistry::add("Qwen3ForCausalLM", {describe, DenseDecoder::build});
+const bool kRegistered = ModelRegistry::add("Qwen3ForCausalLM", {describe, Decoder::build});
 
 }  // namespace
 }  // namespace baton

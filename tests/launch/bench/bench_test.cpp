@@ -37,6 +37,13 @@ TEST(Limits, AgreeWithThoseWorkedOutByHandForTwoZen3Cores) {
   EXPECT_NEAR(limit_of("serve", rates), 100, 3);
 }
 
+TEST(Limits, CountTheExpertsThatTheRowsChoose) {
+  const Footprint model{.expert_share = 0.25, .weight_bytes = 100 + 400, .expert_bytes = 1600};
+  EXPECT_DOUBLE_EQ(step_cost(model, 1, {0, 1}).bytes, 500);
+  EXPECT_DOUBLE_EQ(step_cost(model, 2, {0, 1}).bytes, 500 + 300);  // a quarter of the rest
+  EXPECT_DOUBLE_EQ(step_cost(model, 1, {0, 500}).bytes, 100 + 1600);
+}
+
 TEST(Limits, CountTheKvThatALongContextReads) {
   EXPECT_EQ(step_cost(smollm2_360m(), 2, {4095, 4096}).bytes, 723'642'240 + 2 * 4096 * 40960);
 }

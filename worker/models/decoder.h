@@ -4,26 +4,26 @@
 #include <memory>
 #include <vector>
 
-#include "worker/layers/gated_mlp.h"
+#include "worker/layers/feed_forward.h"
 #include "worker/layers/rms_norm.h"
 #include "worker/layers/self_attention.h"
 #include "worker/layers/vocabulary.h"
 
 namespace baton {
 
-class DenseDecoder final : public ModelForCausalLM {
+class Decoder final : public ModelForCausalLM {
  public:
-  DenseDecoder(const ModelSpec& spec, const Placement& placement)
+  Decoder(const ModelSpec& spec, const Placement& placement)
       : ModelForCausalLM(spec, placement),
         vocabulary_(root() / "model.embed_tokens", root() / "lm_head"),
         norm_(root() / "model.norm") {
     for (int layer = 0; layer < spec.layers; ++layer) {
-      blocks_.emplace_back(root() / "model.layers" / std::to_string(layer), spec.windows[layer]);
+      blocks_.emplace_back(root() / "model.layers" / std::to_string(layer), layer);
     }
   }
 
   static std::unique_ptr<ModelForCausalLM> build(const ModelSpec& spec, const Placement& placement) {
-    return std::make_unique<DenseDecoder>(spec, placement);
+    return std::make_unique<Decoder>(spec, placement);
   }
 
   Activation forward(ForwardPass& pass) const override {
@@ -42,15 +42,15 @@ class DenseDecoder final : public ModelForCausalLM {
 
  private:
   struct Block {
-    Block(const Scope& scope, int window)
+    Block(const Scope& scope, int layer)
         : attention_norm(scope / "input_layernorm"),
           mlp_norm(scope / "post_attention_layernorm"),
-          attention(scope / "self_attn", window),
-          mlp(scope / "mlp") {}
+          attention(scope / "self_attn", scope.spec.windows[layer]),
+          mlp(scope / "mlp", layer) {}
 
     RmsNorm attention_norm, mlp_norm;
     SelfAttention attention;
-    GatedMlp mlp;
+    FeedForward mlp;
   };
 
   Vocabulary vocabulary_;

@@ -1,0 +1,44 @@
+// ERNIE 4.5 MoE: a bias steers the choice of experts but not their weights, and shared experts see every
+// token.
+#include "worker/config_keys.h"
+#include "worker/experts_spec.h"
+#include "worker/models/decoder.h"
+#include "worker/models/ernie.h"
+#include "worker/registry.h"
+
+namespace baton {
+namespace {
+
+ModelSpec describe(const Json& file) {
+  const Json defaults = Json::parse(R"({
+    "vocab_size": 103424, "hidden_size": 2560, "intermediate_size": 12288, "num_hidden_layers": 28,
+    "num_attention_heads": 20, "num_key_value_heads": 4, "max_position_embeddings": 131072,
+    "rms_norm_eps": 1e-5, "rope_theta": 500000, "tie_word_embeddings": true, "moe_num_experts": 64, "moe_k": 6,
+    "moe_intermediate_size": 1536, "moe_num_shared_experts": 2, "moe_layer_start_index": 1,
+    "moe_layer_end_index": -1, "moe_layer_interval": 1, "moe_norm_min": 1e-12, "moe_gate_act": "softmax"})");
+  const ConfigKeys config(file, defaults);
+  ModelSpec spec = parse_ernie_spec(config);
+  spec.layout.renames.push_back(
+      {".mlp.gate.moe_statics.", ".mlp.moe_statics."});  // transformers 5, in memory
+
+  ExpertsSpec& experts = spec.experts;
+  experts = parse_experts_spec(file, config, {"moe_num_experts", "num_experts", "n_routed_experts"},
+                               {"moe_k", "num_experts_per_tok"});
+  if (const std::string& act = config["moe_gate_act"].as_string("moe_gate_act"); act != "softmax")
+    reject("moe_gate_act is '{}'; expected softmax", act);
+  experts.normalize = experts.choice_bias = true;
+  experts.least_sum = static_cast<float>(config["moe_norm_min"].as_number("moe_norm_min"));
+  experts.shared_size = whole_number(config, "moe_num_shared_experts", 0, 64) * experts.intermediate_size;
+  const int first = whole_number(config, "moe_layer_start_index", 0, 4096);
+  const int last = whole_number(config, "moe_layer_end_index", -1, 4096);
+  const int interval = config.count("moe_layer_interval");
+  for (int layer = first; layer < spec.layers && (last == -1 || layer <= last); ++layer) {
+    if ((layer + 1) % interval == 0) experts.layers.push_back(layer);
+  }
+  return spec;
+}
+
+const bool kRegistered = ModelRegistry::add("Ernie4_5_MoeForCausalLM", {describe, Decoder::build});
+
+}  // namespace
+}  // namespace baton
