@@ -1,8 +1,10 @@
-// The operations that take one row at a time: Embed, GatherRows and AddRmsNorm.
+// The operations that take one row at a time: Embed, GatherRows, the norms and Gelu.
 #include "kernels/rows.h"
 
 #include <algorithm>
 
+#include "kernels/gelu.h"
+#include "kernels/layer_norm.h"
 #include "kernels/rms_norm.h"
 #include "tests/kernels/devices.h"
 
@@ -140,6 +142,65 @@ TEST_P(RowsTest, ANormedRowHasTheSameBitsInAnyBatchAndAtAnyAddress) {
   }
 }
 
+Normed layer_norm(Device& device, DType dtype, const Values& residual, const Values& delta, int dim,
+                  int margin) {
+  Workbench bench(device);
+  const int rows = residual.size() / dim;
+  const Inset sums(bench, dtype, rows, dim, margin), out(bench, dtype, rows, dim, 2 * margin);
+  device.run(AddLayerNorm{sums.fill(residual), delta.empty() ? Tensor() : bench.floats(dtype, rows, delta),
+                          bench.floats(DType::kFloat32, 1, seeded_values(3, dim)),
+                          bench.floats(DType::kFloat32, 1, seeded_values(4, dim)), 0.5F, out.tensor()});
+  return {sums.read(), out.read()};
+}
+
+TEST_P(RowsTest, LayerNormAgreesWithTheReferenceAndHasTheSameBitsAlone) {
+  for (const DType dtype : test::activation_types(*device_)) {
+    for (const int dim : kDims) {
+      // The first row's squares do not fit in float16. The second's mean is far larger than its spread.
+      Values residual = seeded_values(1, size_t{2} * dim), sum(residual.size());
+      for (int i = 0; i < dim; ++i) {
+        residual[i] *= 512;
+        residual[dim + i] += 30;
+      }
+      residual = rounded(residual, dtype);
+      const Values delta = rounded(seeded_values(2, residual.size()), dtype);
+      std::ranges::transform(residual, delta, sum.begin(), std::plus());
+      sum = rounded(sum, dtype);
+
+      const Normed added = layer_norm(*device_, dtype, residual, delta, dim, 8);
+      EXPECT_EQ(added.residual, sum) << name_of(dtype) << ' ' << dim;
+      EXPECT_TRUE(
+          test::agrees(added.out, layer_norm(reference_, DType::kFloat32, sum, {}, dim, 0).out, dtype, 4e-5F))
+          << dim;
+      const Values last(sum.end() - dim, sum.end());
+      EXPECT_TRUE(same_bits(layer_norm(*device_, dtype, last, {}, dim, 1).out, row_of(added.out, dim, 1)))
+          << dim;
+    }
+  }
+}
+
+Values gelu(Device& device, DType dtype, const Values& values, int cols, int margin) {
+  Workbench bench(device);
+  const Inset x(bench, dtype, values.size() / cols, cols, margin);
+  device.run(Gelu{x.fill(values)});
+  return x.read();
+}
+
+TEST_P(RowsTest, GeluAgreesWithTheReferenceAndHasTheSameBitsInAnyPlace) {
+  for (const DType dtype : test::activation_types(*device_)) {
+    for (const auto& [cols, margin] : kLayouts) {
+      Values values = seeded_values(1, size_t{6} * cols, 6);
+      std::ranges::copy(Values{0, 60000, -60000, -11, 1e-3F}, values.begin());
+      values = rounded(values, dtype);
+      const Values got = gelu(*device_, dtype, values, cols, margin);
+      EXPECT_TRUE(test::agrees(got, gelu(reference_, DType::kFloat32, values, cols, 0), dtype, 2e-6F))
+          << cols;
+      EXPECT_TRUE(same_bits(got, gelu(*device_, dtype, values, 3 * cols, 1)))
+          << name_of(dtype) << ' ' << cols;
+    }
+  }
+}
+
 TEST_P(RowsTest, AnOperationOnNoRowsWritesNothing) {
   Workbench bench(*device_);
   const DType type = device_->activation_type(DType::kBFloat16);
@@ -149,6 +210,10 @@ TEST_P(RowsTest, AnOperationOnNoRowsWritesNothing) {
   device_->run(Embed{indices, bench.matrix(DType::kBFloat16, 8, ones), 0, out.slice_rows({})});
   device_->run(GatherRows{x, indices, out.slice_rows({})});
   device_->run(AddRmsNorm{x, {}, bench.floats(DType::kFloat32, 1, ones), 0, out.slice_rows({})});
+  const Tensor weight = bench.floats(DType::kFloat32, 1, ones);
+  device_->run(AddLayerNorm{x, {}, weight, weight, 0, out.slice_rows({})});
+  device_->run(Gelu{out.slice_rows({})});
+  device_->run(Gelu{out.slice_cols({})});  // a rank's share may be empty
   EXPECT_EQ(read_values(out), twos);
 }
 

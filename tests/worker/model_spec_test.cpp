@@ -97,6 +97,38 @@ TEST(ModelSpec, AWindowCountsOnlyWhereItIsSwitchedOn) {
               ElementsAre(0, 0, 0));
 }
 
+TEST(ModelSpec, MistralHasAWindowUnlessItIsNull) {
+  const std::string mistral = R"("architectures": ["MistralForCausalLM"])";
+  EXPECT_THAT(spec_with(mistral).windows, ElementsAre(4096, 4096, 4096));
+  EXPECT_THAT(spec_with(mistral + R"(, "sliding_window": null)").windows, ElementsAre(0, 0, 0));
+}
+
+TEST(ModelSpec, ErniesLayoutFollowsFromWhoWroteItsConfig) {
+  for (const auto& [keys, paddle] : std::initializer_list<std::pair<std::string, bool>>{
+           {R"("dtype": "bfloat16")", true},
+           {R"("dtype": "bfloat16", "transformers_version": "4.9.2")", true},
+           {R"("dtype": "bfloat16", "transformers_version": "4.56.0.dev0")", false},
+           {R"("dtype": "bfloat16", "transformers_version": "5.0.0")", false},
+           {R"("dtype": "bfloat16", "torch_dtype": "bfloat16")", false},
+           {R"("torch_dtype": "bfloat16")", false}}) {
+    const ModelSpec spec = spec_with(R"("architectures": ["Ernie4_5_ForCausalLM"], )" + keys);
+    EXPECT_EQ(!spec.layout.transposed.empty(), paddle) << keys;
+    EXPECT_EQ(spec.head_dim, 128);
+  }
+}
+
+TEST(ModelSpec, Gpt2NamesItsOwnKeys) {
+  const test::ScratchFolder folder;
+  for (const auto& [keys, named] : std::initializer_list<std::pair<std::string, const char*>>{
+           {R"("activation_function": "relu")", "'relu'; expected gelu_new"},
+           {R"("n_head": 7)", "n_embd (768) is no multiple of n_head (7)"},
+           {R"("n_positions": 0)", "n_positions is 0"},
+           {R"("layer_norm_epsilon": -1)", "layer_norm_epsilon"}}) {
+    folder.write("config.json", R"({"architectures": ["GPT2LMHeadModel"], )" + keys + "}");
+    EXPECT_THAT(test::rejection([&] { read_model_spec(folder.path()); }), HasSubstr(named));
+  }
+}
+
 TEST(Partition, ARankHoldsEveryKvHeadThatItsQueriesRead) {
   const Partition three(spec_with(R"("intermediate_size": 20)"), 3);
   EXPECT_THAT(three.heads, ElementsAre(Range{0, 4}, Range{4, 9}, Range{9, 14}));
