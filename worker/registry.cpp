@@ -29,7 +29,7 @@ ModelSpec read_model_spec(const std::filesystem::path& folder) {
     if (!names.is_array() || names.as_array().empty()) reject("architectures must list the model's class");
     const std::string& architecture = names.as_array()[0].as_string("architectures[0]");
     ModelSpec spec = ModelRegistry::find(architecture).describe(config);
-    spec.architecture = architecture;
+    if (spec.architecture.empty()) spec.architecture = architecture;
     return spec;
   } catch (const InputError& error) {
     reject("{}: {}", file.string(), error.what());

@@ -28,7 +28,9 @@ ModelSpec describe(const Json& file) {
     "vocab_size": 103424, "hidden_size": 1024, "intermediate_size": 3072, "num_hidden_layers": 18,
     "num_attention_heads": 16, "num_key_value_heads": 2, "head_dim": 128, "max_position_embeddings": 131072,
     "rms_norm_eps": 1e-5, "rope_theta": 500000, "tie_word_embeddings": true})");
-  return parse_ernie_spec(ConfigKeys(file, defaults));
+  ModelSpec spec = parse_ernie_spec(ConfigKeys(file, defaults));
+  spec.architecture = "Ernie4_5ForCausalLM";  // under either name, so that equal weights have one numerics id
+  return spec;
 }
 
 const bool kRegistered = ModelRegistry::add("Ernie4_5ForCausalLM", {describe, Decoder::build}) &&

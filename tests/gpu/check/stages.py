@@ -63,6 +63,7 @@ def plan(bandwidth: float) -> list[Stage]:
         Stage("quantized-speed", [*speed, "--quantized"], 150, alone=True),
         Stage("one-rank", pytest("numbers", "-k", "not ranks"), 240),
         Stage("ranks", pytest("numbers", "-k", "ranks"), 180),
+        Stage("architectures", pytest("architectures"), 120),
         Stage("quantized", pytest("quantized"), 180),
         Stage("transfer", pytest("transfer"), 240),
         Stage("swap", pytest("swap"), 120),
