@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
@@ -81,6 +82,23 @@ def test_a_tied_ernie_has_the_same_bits_in_every_layout(serve, tmp_path):
         server = serve(folder)
         assert generate(server, [IDS], echo=True) == plain
         assert "warning" not in server.log
+
+
+def test_a_paddle_folder_chats_with_sentencepiece_alone(serve, tmp_path):
+    folder, tokenizers = tiny("paddle", tmp_path), MODELS.parent / "sentencepiece"
+    (folder / "tokenizer.json").unlink()
+    shutil.copytree(tokenizers / "ernie", folder, dirs_exist_ok=True)
+    server = serve(folder, "--dtype", "float32")
+    text, ids, _ = json.loads((tokenizers / "expected.json").read_text())["ernie"]["encodings"][0]
+    assert server.call("/tokenize", prompt=text)["tokens"] == ids
+    for case in cases_of("ernie"):
+        assert score(server, case["ids"]) == pytest.approx(case["logprobs"][1:], abs=2e-4)
+    chat = server.client.chat.completions.create(
+        model=server.model, messages=[{"role": "user", "content": text}], max_tokens=8, temperature=0
+    )
+    prompt = f"<|begin_of_sentence|>user: {text}\nassistant: "
+    [completed] = server.complete(prompt, max_tokens=8, temperature=0)["choices"]
+    assert chat.choices[0].message.content == completed["text"] != ""
 
 
 def test_ids_from_ori_vocab_size_on_are_never_sampled(serve, tmp_path):
