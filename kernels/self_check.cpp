@@ -8,6 +8,9 @@
 #include <numeric>
 
 #include "kernels/attention.h"
+#include "kernels/experts.h"
+#include "kernels/gelu.h"
+#include "kernels/layer_norm.h"
 #include "kernels/reference/reference_device.h"
 #include "kernels/rms_norm.h"
 #include "kernels/rows.h"
@@ -48,6 +51,15 @@ class Bench : public Workbench {
     return quantized({.dtype = types_.weights, .inputs = kInputs, .format = format},
                      random(kOutputs, kInputs, 0.4F));
   }
+  ExpertMatrices experts(int count) {
+    ExpertMatrices all{.first = {nullptr, types_.weights, kOutputs, kInputs}, .held = {0, count}};
+    all.stride = round_up<int64_t>(static_cast<int64_t>(device().packed_bytes(all.first)), 256);
+    all.first.data = zeros(DType::kInt8, count, static_cast<int>(all.stride)).data;
+    for (int expert = 0; expert < count; ++expert)
+      device().pack(
+          {encode_values(random(kOutputs, kInputs, 0.4F), types_.weights).data(), kOutputs, all.of(expert)});
+    return all;
+  }
 
  private:
   DType own_type() const { return device().activation_type(types_.weights); }
@@ -83,6 +95,23 @@ Values try_norm(Bench& bench) {
                       1e-5F, bench.output(2, kDim)};
   bench.device().run(op);
   return joined(read_values(op.out), read_values(op.residual));
+}
+
+Values try_layer_norm(Bench& bench) {
+  const AddLayerNorm op{bench.activations(2, 320),
+                        bench.activations(2, 320),
+                        bench.parameters(1, 320),
+                        bench.parameters(1, 320),
+                        1e-5F,
+                        bench.output(2, 320)};
+  bench.device().run(op);
+  return joined(read_values(op.out), read_values(op.residual));
+}
+
+Values try_gelu(Bench& bench) {
+  const Gelu op{bench.activations(2, kInputs)};
+  bench.device().run(op);
+  return read_values(op.x);
 }
 
 Values try_gated_matmul(Bench& bench) {
@@ -127,6 +156,24 @@ Values try_grouped_matmul(Bench& bench) {
     values = joined(std::move(values), one_row_and_many(bench, codes.on(bench)));
   }
   return values;
+}
+
+Values try_experts(Bench& bench) {
+  constexpr int kTokens = 3, kExperts = 3, kChosen = 2, kVisits = kTokens * kChosen;
+  const auto ints = [&](int rows, int cols) { return bench.zeros(DType::kInt32, rows, cols); };
+  const Routes routes{ints(kTokens, kChosen), bench.zeros(DType::kFloat32, kTokens, kChosen),
+                      ints(kTokens, kChosen), ints(1, kVisits), ints(1, kExperts + 1)};
+  const ExpertMatmul product{bench.activations(kTokens, kInputs), true, bench.experts(kExperts), routes,
+                             bench.output(kVisits, kOutputs)};
+  const CombineExperts sum{product.out, routes, {0, kExperts}, {}, bench.output(kTokens, kOutputs)};
+  bench.device().run(RouteTokens{
+      .x = product.x,
+      .router = bench.matrix(DType::kFloat32, kInputs, seeded_values(0, size_t{kExperts} * kInputs, 0.4F)),
+      .scores = bench.zeros(DType::kFloat32, kTokens, kExperts),
+      .routes = routes});
+  bench.device().run(product);
+  bench.device().run(sum);
+  return read_values(sum.out);
 }
 
 // The queries lie on both sides of position 256, where a segment ends. They read a copy of the first block.
@@ -228,8 +275,11 @@ std::optional<std::string> check_against_reference(Device& device) {
   // A CPU rounds the inputs to 8 bits.
   if (auto fault = compare({"integer matmul", try_integer_matmul, 3 * kTolerance}, device, types))
     return fault;
-  if (!device.own_memory()) {
-    if (auto fault = compare({"grouped matmul", try_grouped_matmul}, device, types)) return fault;
+  for (const Trial& trial : {Trial{"grouped matmul", try_grouped_matmul},
+                             {"layer norm", try_layer_norm},
+                             {"GELU", try_gelu},
+                             {"experts", try_experts}}) {
+    if (auto fault = compare(trial, device, types)) return fault;
   }
   return compare({"sampling", try_sample}, device, {DType::kFloat32, DType::kFloat32});
 }

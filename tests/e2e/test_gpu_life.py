@@ -89,8 +89,10 @@ def test_a_share_too_small_for_the_weights_is_named():
     assert re.search(r"not enough GPU memory for the weights.*see --gpu-memory-utilization", log)
 
 
-def launches_in_a_decode_step(tmp_path, layers, ranks, flags):
-    folder = copy_model("qwen3", tmp_path, {"num_hidden_layers": layers, "layer_types": None})
+def launches_in_a_decode_step(tmp_path, name, layers, ranks, flags):
+    folder = copy_model(
+        name, tmp_path, {"num_hidden_layers": layers, "layer_types": None, "mlp_only_layers": []}
+    )
     trace = Trace(tmp_path)
     with GpuServer(folder, "--load-format", "dummy", *flags, ranks=ranks, env=trace.env) as server:
         generate(server, [[5, 6]], max_tokens=3)
@@ -98,17 +100,18 @@ def launches_in_a_decode_step(tmp_path, layers, ranks, flags):
 
 
 @pytest.mark.parametrize(
-    ("ranks", "flags", "most"),
+    ("name", "ranks", "flags", "most"),
     [
-        (1, [], 9),
-        (2, [], 13),
-        (2, ["--no-exact"], 12),
-        (1, ["--quantization", "wint4", "--kv-cache-dtype", "int8"], 13),
+        ("qwen3", 1, [], 9),
+        ("qwen3", 2, [], 13),
+        ("qwen3", 2, ["--no-exact"], 12),
+        ("qwen3", 1, ["--quantization", "wint4", "--kv-cache-dtype", "int8"], 13),
+        ("qwen3-moe", 1, [], 13),
     ],
-    ids=["one", "two", "inexact", "quantized"],
+    ids=["one", "two", "inexact", "quantized", "experts"],
 )
-def test_launches_in_a_decode_layer(tmp_path, ranks, flags, most):
-    one, two = (launches_in_a_decode_step(tmp_path, layers, ranks, flags) for layers in (1, 2))
+def test_launches_in_a_decode_layer(tmp_path, name, ranks, flags, most):
+    one, two = (launches_in_a_decode_step(tmp_path, name, layers, ranks, flags) for layers in (1, 2))
     print(f"{two - one} launches a layer")
     assert 8 <= two - one <= most
 

@@ -27,6 +27,15 @@ def test_scores_are_as_close_to_float32_as_those_of_transformers(name, dtype):
         assert rms_error(server, plain_cases(name)) <= SLACK * expected(name)[f"{dtype}_rms_error"]
 
 
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("gpt2", "float16"), ("gpt2", "bfloat16"), ("ernie", "bfloat16")]
+)
+def test_other_architectures_agree_with_transformers(name, dtype):
+    with GpuServer(name, "--dtype", dtype) as server:
+        short = [case for case in plain_cases(name) if len(case["ids"]) < 100]
+        assert rms_error(server, short) <= SLACK * expected(name)[f"{dtype}_rms_error"]
+
+
 def test_a_sliding_window_agrees_with_transformers(tmp_path):
     [case] = [case for case in expected("qwen2")["cases"] if case["name"] == "window-from-layer-1"]
     with GpuServer(copy_model("qwen2", tmp_path, case["config"])) as server:
@@ -102,8 +111,13 @@ def test_preemption():
 
 @pytest.mark.parametrize(
     ("name", "ranks", "flags"),
-    [("llama-biased", 2, []), ("qwen3", 3, []), ("llama-biased", 3, ["--disable-custom-all-reduce"])],
-    ids=["two", "three", "three-on-nccl-alone"],
+    [
+        ("llama-biased", 2, []),
+        ("qwen3", 3, []),
+        ("llama-biased", 3, ["--disable-custom-all-reduce"]),
+        ("gpt2", 2, []),
+    ],
+    ids=["two", "three", "three-on-nccl-alone", "gpt2"],
 )
 def test_ranks(name, ranks, flags):
     with GpuServer(name, *flags, ranks=ranks) as server:

@@ -6,6 +6,9 @@
 #include <typeindex>
 
 #include "kernels/attention.h"
+#include "kernels/experts.h"
+#include "kernels/gelu.h"
+#include "kernels/layer_norm.h"
 #include "kernels/reference/reference_device.h"
 #include "kernels/rms_norm.h"
 #include "kernels/rows.h"
@@ -26,11 +29,11 @@ class ForgetfulDevice final : public HostDevice {
   size_t kv_head_bytes(const KvLayer& layer) const override { return sound_.kv_head_bytes(layer); }
   void pack(const PackRows& op) override { sound_.pack(op); }
 
-  void run(const AddLayerNorm& op) override { sound_.run(op); }
-  void run(const Gelu& op) override { sound_.run(op); }
-  void run(const RouteTokens& op) override { sound_.run(op); }
-  void run(const ExpertMatmul& op) override { sound_.run(op); }
-  void run(const CombineExperts& op) override { sound_.run(op); }
+  void run(const AddLayerNorm& op) override { pass_on(op); }
+  void run(const Gelu& op) override { pass_on(op); }
+  void run(const RouteTokens& op) override { pass_on(op); }
+  void run(const ExpertMatmul& op) override { pass_on(op); }
+  void run(const CombineExperts& op) override { pass_on(op); }
   void run(const Embed& op) override { pass_on(op); }
   void run(const AddRmsNorm& op) override { pass_on(op); }
   void run(const Matmul& op) override {
@@ -69,6 +72,11 @@ TEST(SelfCheck, NoticesEachOperationAndNamesIt) {
   EXPECT_THAT(verdict_without<RopeAndStore>(), StartsWith("attention"));
   EXPECT_THAT(verdict_without<CopyBlock>(), StartsWith("attention"));
   EXPECT_THAT(verdict_without<Attention>(), StartsWith("attention"));
+  EXPECT_THAT(verdict_without<AddLayerNorm>(), StartsWith("layer norm"));
+  EXPECT_THAT(verdict_without<Gelu>(), StartsWith("GELU"));
+  EXPECT_THAT(verdict_without<RouteTokens>(), StartsWith("experts"));
+  EXPECT_THAT(verdict_without<ExpertMatmul>(), StartsWith("experts"));
+  EXPECT_THAT(verdict_without<CombineExperts>(), StartsWith("experts"));
   EXPECT_THAT(verdict_without<Sample>(), StartsWith("sampling"));
 }
 

@@ -1,6 +1,6 @@
 """Measures a GPU server through its HTTP API, on random weights of Llama-3.1-8B's shape, with and without
---no-exact; or with --quantized, in the integer formats. Under --tiny the model and the workloads are toys,
-and the figures mean nothing.
+--no-exact; or with --quantized, in the integer formats; or with --experts, on a mixture of experts. Under
+--tiny the model and the workloads are toys, and the figures mean nothing.
 """
 
 import argparse
@@ -29,6 +29,15 @@ LLAMA_8B = {
 }
 TINY = LLAMA_8B | {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 1, "vocab_size": 400}
 TINY |= {"num_attention_heads": 4, "num_key_value_heads": 1}
+# A third of Qwen3-30B-A3B's layers and vocabulary.
+MIXTURE = LLAMA_8B | {
+    "hidden_size": 2048,
+    "num_hidden_layers": 16,
+    "num_key_value_heads": 4,
+    "vocab_size": 50688,
+}
+MIXTURE |= {"num_local_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768}
+TINY_MIXTURE = TINY | {"num_local_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 
 
 @dataclass(frozen=True)
@@ -61,7 +70,9 @@ def full_workloads(bandwidth: float) -> dict[str, Workload]:
 
 def write_model(shape: dict[str, int], parent: Path) -> Path:
     """The tokenizer is filled up too, since ids beyond its size would not be sampled from."""
-    folder = copy_model("llama", parent, {**shape, "tie_word_embeddings": False}, {"model.safetensors": None})
+    config = {**shape, "tie_word_embeddings": False, "mlp_only_layers": []}
+    like = "qwen3-moe" if "num_local_experts" in shape else "llama"
+    folder = copy_model(like, parent, config, {"model.safetensors": None})
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
     vocabulary = tokenizer["model"]["vocab"]
     vocabulary |= {f"word{token}": token for token in range(len(vocabulary), shape["vocab_size"])}
@@ -70,10 +81,13 @@ def write_model(shape: dict[str, int], parent: Path) -> Path:
 
 
 def bytes_read_for_a_token(shape: dict[str, int], quantization: str) -> int:
-    """Every matrix but the embedding."""
+    """Every matrix but the embedding, the routers and the experts that it does not choose."""
+    inner = shape.get("num_experts_per_tok", 1) * shape.get(
+        "moe_intermediate_size", shape["intermediate_size"]
+    )
     attention = 2 * (shape["num_attention_heads"] + shape["num_key_value_heads"]) * shape["head_dim"]
-    gated_rows = shape["num_hidden_layers"] * 2 * shape["intermediate_size"]
-    rows = shape["num_hidden_layers"] * (attention + shape["intermediate_size"]) + shape["vocab_size"]
+    gated_rows = shape["num_hidden_layers"] * 2 * inner
+    rows = shape["num_hidden_layers"] * (attention + inner) + shape["vocab_size"]
     gated_bits, bits = BITS[quantization]
     return (gated_bits * gated_rows + bits * rows) * shape["hidden_size"] // 8
 
@@ -136,11 +150,16 @@ def main() -> None:
     parser.add_argument("--bandwidth", type=float, required=True, help="bytes a second, from gpu_limits")
     parser.add_argument("--tiny", action="store_true")
     parser.add_argument("--quantized", action="store_true")
+    parser.add_argument("--experts", action="store_true")
     arguments = parser.parse_args()
     shape, workloads = (TINY, TOYS) if arguments.tiny else (LLAMA_8B, full_workloads(arguments.bandwidth))
+    if arguments.experts:
+        shape = TINY_MIXTURE if arguments.tiny else MIXTURE
     with tempfile.TemporaryDirectory() as parent:
         model = write_model(shape, Path(parent))
-        if arguments.quantized:
+        if arguments.experts:
+            report(model, workloads, "none", arguments.bandwidth)
+        elif arguments.quantized:
             compare_formats(model, workloads, LONG_TOY if arguments.tiny else LONG, arguments.bandwidth)
         else:
             compare_exactness(model, workloads, arguments.bandwidth)
