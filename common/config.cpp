@@ -110,6 +110,16 @@ void check_splitwise(const SplitwiseConfig& splitwise, int ranks) {
   }
 }
 
+void check_pooling(const PoolingConfig& pooling) {
+  check_choice("--runner", pooling.runner, {"auto", "generate", "pooling"});
+  check_choice("--convert", pooling.convert, {"auto", "none", "embed"});
+  if (pooling.type)
+    check_choice("pooling_type of --override-pooler-config", *pooling.type, {"LAST", "MEAN", "CLS"});
+  check_range("dimensions of --override-pooler-config", pooling.dimensions, 1, 1 << 30);
+  if (pooling.runner == "generate" && pooling.convert == "embed")
+    reject("--convert embed makes a model that only embeds, but --runner is 'generate'");
+}
+
 void refuse_missing_features(const Config& config) {
   check_choice("--quantization", config.quantization.method,
                {"none", "wint8", "wint4", "awq", "compressed-tensors", "fp8", "gptq"});
@@ -129,6 +139,7 @@ std::chrono::milliseconds ParallelConfig::peer_timeout() const {
 void Config::check() const {
   check_model(model);
   check_cache(cache);
+  check_pooling(pooling);
   check_choice("--load-format", load.load_format, {"auto", "safetensors", "dummy"});
   check_range("--max-num-seqs", scheduler.max_num_seqs, 1, 1 << 16);
   check_range("--max-num-batched-tokens", scheduler.max_num_batched_tokens, 1, 1 << 20);

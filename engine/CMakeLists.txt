@@ -4,5 +4,5 @@ foreach(part text/jinja text/tokenizer text scheduler metrics recovery transfer 
   endif()
 endforeach()
 
-baton_library(baton_engine SOURCES engine.cpp inbox.cpp open_requests.cpp reply.cpp request_check.cpp
+baton_library(baton_engine SOURCES engine.cpp inbox.cpp open_requests.cpp pooling.cpp reply.cpp request_check.cpp
               PUBLIC baton_metrics baton_scheduler baton_text PRIVATE baton_recovery baton_splitwise Threads::Threads)

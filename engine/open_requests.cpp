@@ -22,6 +22,14 @@ std::vector<Choice> choices_to_run(Request& request, const Reply& reply) {
   return choices;
 }
 
+/// The first token sees no other, so its hidden state needs none of them run.
+std::optional<PoolingType> pooling_to_run(Request& request) {
+  if (!request.pooling) return std::nullopt;
+  if (request.pooling->type != PoolingType::kCls) return request.pooling->type;
+  request.prompt.resize(1);
+  return PoolingType::kLast;
+}
+
 }  // namespace
 
 void OpenRequests::add(Submission submission) {
@@ -37,12 +45,14 @@ void OpenRequests::add(Submission submission) {
   // Otherwise the first update waits for the first step, which settles cached_tokens.
   if (choices.empty()) return touch(open);
   if (!open.reply.awaits_scores()) request.sampling.prompt_logprobs.reset();
+  const std::optional<PoolingType> pooling = pooling_to_run(request);
   open.sequences = scheduler_.add({.prompt = std::move(request.prompt),
                                    .max_output = open.lengths.max_output,
                                    .sampling = std::move(request.sampling),
                                    .priority = request.priority,
                                    .cache_salt = std::move(request.cache_salt),
-                                   .prefill = std::move(request.prefill)},
+                                   .prefill = std::move(request.prefill),
+                                   .pooling = pooling},
                                   choices);
   for (size_t i = 0; i < choices.size(); ++i) owners_[open.sequences[i]] = {&open, choices[i].index};
 }
@@ -99,6 +109,7 @@ void OpenRequests::advance(const Owner& owner, Progress progress, Clock::time_po
   Reply& reply = request.reply;
   reply.set_cached_tokens(progress.cached_tokens);
   reply.add_scores(std::move(progress.prompt));
+  if (!progress.pooled.empty()) reply.add_pooled(std::move(progress.pooled));
   const int taken = reply.add_tokens(owner.choice, std::move(progress.tokens));
   metrics_.record_tokens(request.timelines[owner.choice], taken, now);
   if ((taken > 0 || progress.complete) && !std::exchange(request.prompt_counted, true)) {

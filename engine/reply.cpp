@@ -1,6 +1,7 @@
 #include "engine/reply.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 #include <utility>
 
@@ -62,6 +63,13 @@ int Reply::add_tokens(int choice, std::vector<ScoredToken> tokens) {
     state.pending.tokens.push_back(std::move(token));
   }
   return state.tokens - before;
+}
+
+void Reply::add_pooled(std::vector<float> pooled) {
+  if (!std::ranges::all_of(pooled, [](float value) { return std::isfinite(value); }))
+    return fail("the model gave NaN or infinity, so there is no embedding");
+  pending_.embedding = finish_embedding(std::move(pooled), prompt_tokens_, pooling_.value());
+  end(choices_.front(), FinishReason::kStop);
 }
 
 void Reply::push(ChoiceState& choice, Token token) {

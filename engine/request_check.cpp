@@ -133,7 +133,31 @@ size_t copied_bytes(const Request& request) {
   return bytes;
 }
 
+// The embedding counts as the one output, and takes no place in the context.
+Lengths check_embedding(const Request& request, const Pooling& pooling, const RequestLimits& limits) {
+  const auto prompt = std::ssize(request.prompt);
+  if (prompt == 0) reject_field("prompt", "prompt must not be empty");
+  if (prompt > limits.max_model_len) {
+    reject_field("prompt", "prompt has {} tokens, and the maximum context length is {} tokens", prompt,
+                 limits.max_model_len);
+  }
+  check_ids(request.prompt, "prompt", limits.vocabulary);
+  const int dimensions = pooling.dimensions.value_or(1);
+  require(dimensions >= 1 && dimensions <= limits.embedding_size, "dimensions",
+          fmt::format("from 1 to {}", limits.embedding_size), dimensions);
+  return {.prompt = static_cast<int>(prompt), .max_output = 1};
+}
+
 }  // namespace
+
+void check_runner(bool wants_embedding, bool model_pools) {
+  if (wants_embedding && !model_pools)
+    reject("this model generates text and gives no embeddings; for those, start it with --convert embed");
+  if (!wants_embedding && model_pools)
+    reject(
+        "this model gives embeddings (/v1/embeddings) and generates no text; for that, start it with "
+        "--runner generate");
+}
 
 void check_copies(const Request& request, size_t choices, std::string_view field) {
   const size_t bytes = copied_bytes(request);
@@ -145,6 +169,8 @@ void check_copies(const Request& request, size_t choices, std::string_view field
 }
 
 Lengths check_request(const Request& request, const RequestLimits& limits) {
+  check_runner(request.pooling.has_value(), limits.embedding_size > 0);
+  if (request.pooling) return check_embedding(request, *request.pooling, limits);
   const SamplingParams& sampling = request.sampling;
   const Lengths lengths = check_lengths(request, limits.max_model_len);
   require(request.choices >= 1 && request.choices <= kMaxChoices, "n",
@@ -163,6 +189,14 @@ Lengths check_request(const Request& request, const RequestLimits& limits) {
 }
 
 void normalise_request(Request& request, const RequestLimits& limits) {
+  if (request.pooling) {
+    request.sampling = {};
+    request.text = {};
+    request.choices = 1;
+    request.resumed.clear();
+    request.prefill.reset();
+    return;
+  }
   SamplingParams& sampling = request.sampling;
   sampling.top_k = std::max(sampling.top_k, 0);
   for (auto& [id, bias] : sampling.logit_bias) bias = std::clamp(bias, -kMaxBias, kMaxBias);

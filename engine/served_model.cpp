@@ -4,6 +4,7 @@
 
 #include "common/errors.h"
 #include "common/log.h"
+#include "engine/pooling_choice.h"
 #include "engine/text/tokenizer/byte_alphabet.h"
 #include "worker/loader/quantized/decode.h"
 #include "worker/registry.h"
@@ -72,13 +73,13 @@ void add_eos_tokens(const Settings& settings, ServedModel& model) {
     add_eos_token(id.as_int(name), name, model);
 }
 
-int context_length(std::optional<int> requested, const ModelSpec& spec) {
+int context_length(std::optional<int> requested, std::optional<int> trained, const ModelSpec& spec) {
   const int longest = std::max(spec.max_positions, spec.rope.extended_context);
   if (requested > longest) {
     reject("--max-model-len {} is more than the {} positions that the model's config.json allows", *requested,
            longest);
   }
-  return requested.value_or(longest);
+  return requested.value_or(std::min(trained.value_or(longest), longest));
 }
 
 /// The first ids are the bytes, and each later one reads as its number.
@@ -112,13 +113,16 @@ ServedModel read_served_model(const Config& config, const fs::path& folder,
   if (flag != "none" && flag != method)
     log::warning("--quantization {} is ignored: the checkpoint comes in {}, and is kept as it is", flag,
                  method);
+  const PoolingChoice pooling = choose_pooling(config, folder, spec);
   ServedModel model{
       .names = options.served_model_names.empty() ? std::vector{options.model} : options.served_model_names,
       .folder = folder,
       .spec = spec,
-      .max_model_len = context_length(options.max_model_len, spec),
+      .max_model_len = context_length(options.max_model_len, pooling.max_length, spec),
       .tokenizer = read_tokenizer(config, tokenizer_folder, spec),
-      .spec_fingerprint = fingerprint(spec)};
+      .spec_fingerprint = fingerprint(spec),
+      .pooling = pooling.pooling,
+      .lower_case = pooling.lower_case};
   const Json& special_tokens = model.tokenizer.special_tokens();
   model.chat = ChatTemplates::from_folder(tokenizer_folder, options.chat_template, special_tokens);
 

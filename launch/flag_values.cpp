@@ -123,4 +123,21 @@ void read_flag(std::string_view flag, std::string_view text, GraphConfig& value)
   }
 }
 
+void read_flag(std::string_view flag, std::string_view text, PoolingConfig& value) {
+  const Json json = parse_object(flag, text);
+  for (const auto& [key, member] : json.as_object()) {
+    const std::string name = fmt::format("{} of {}", key, flag);
+    if (member.is_null()) continue;
+    if (key == "pooling_type" || key == "seq_pooling_type") {
+      value.type = member.as_string(name);
+    } else if (key == "normalize" || key == "use_activation") {
+      value.normalize = member.as_bool(name);
+    } else if (key == "dimensions") {
+      read_flag(name, std::to_string(member.as_int(name)), value.dimensions);
+    } else {
+      reject("{} has the unknown key '{}'; expected any of: pooling_type, normalize, dimensions", flag, key);
+    }
+  }
+}
+
 }  // namespace baton

@@ -57,6 +57,16 @@ void add_sampling_flags(CLI::App& serve, ModelConfig& model) {
   flags.value("--seed", "N", model.seed, "Makes the seeds of unseeded requests repeat [random]");
 }
 
+void add_pooling_flags(CLI::App& serve, PoolingConfig& pooling) {
+  FlagGroup flags(serve, "Embeddings");
+  flags.value("--runner", "RUNNER", pooling.runner,
+              "auto, generate or pooling [auto: what the checkpoint is for]");
+  flags.value("--convert", "TASK", pooling.convert,
+              "embed makes an embedder of any model; or auto, none [auto]");
+  flags.value("--override-pooler-config,--pooler-config", "JSON", pooling,
+              "pooling_type (LAST, MEAN, CLS), normalize and dimensions");
+}
+
 void add_compute_flags(CLI::App& serve, Config& config) {
   FlagGroup flags(serve, "Compute");
   flags.value("--tensor-parallel-size", "N", config.parallel.tensor_parallel_size,
@@ -163,6 +173,7 @@ void add_serve_flags(CLI::App& serve, ServeCommand& command) {
   add_gpu_flags(serve, command.config);
   add_batch_flags(serve, command.config);
   add_sampling_flags(serve, command.config.model);
+  add_pooling_flags(serve, command.config.pooling);
   add_splitwise_flags(serve, command.config.splitwise);
   add_compatible_flags(serve, command.config);
 }

@@ -70,6 +70,7 @@ void log_ready(const std::string& url, Clock::time_point began) {
 Config settle(Config config, const ServedModel& model) {
   if (config.splitwise.enabled()) config.splitwise.host = resolve_address(config.splitwise.host);
   config.model.max_model_len = model.max_model_len;
+  config.pooling.runner = model.pooling ? "pooling" : "generate";
   return config;
 }
 

@@ -110,8 +110,9 @@ InputEnergies measure_inputs(const ModelForCausalLM& model, Collectives& ranks, 
     pass.watch_products([&](const Matmul& op) { add_rows(op.x, energies[op.weights.data]); });
     pass.watch_experts([&](const ExpertMatmul& op) { experts.add(op); });
     const Activation hidden = model.forward(pass);
-    read_values(
-        pass.join_ranks(model.compute_logits(pass, hidden)).slice_rows({0, 1}));  // waits for the device
+    const Tensor last =
+        model.spec().headless ? Tensor(hidden) : pass.join_ranks(model.compute_logits(pass, hidden));
+    read_values(last.slice_rows({0, 1}));  // waits for the device
   }
   experts.finish();
   return energies;

@@ -10,6 +10,7 @@
 #include "worker/batch.h"
 #include "worker/decode_graphs.h"
 #include "worker/footprint.h"
+#include "worker/hidden_states.h"
 #include "worker/host_swap.h"
 #include "worker/kv_pool.h"
 #include "worker/loader/model_loader.h"
@@ -123,10 +124,7 @@ class ModelRunner final : public ModelRunnerBase {
     pass.report_to(profile_.get());
     const Sampler::Work work{step.runs, begun.sequences, begun.batch.head_rows, masks, output.runs};
     sampler_.start(*model_, pass, *begun.hidden, work);
-    for (const HiddenRow& row : begun.batch.hidden_rows) {
-      const std::vector<float> values = read_values(begun.hidden->slice_rows({row.wanted, row.wanted + 1}));
-      std::ranges::copy(values, std::back_inserter(output.runs[row.run].hidden));
-    }
+    return_hidden_states(*begun.hidden, begun.batch.hidden_rows, step.runs, begun.sequences, output.runs);
     begun.hidden.reset();  // the next pass must find the arena empty
 
     // After drafts, only the host can tell where a sequence ends.

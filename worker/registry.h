@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "worker/model_spec.h"
@@ -22,6 +23,9 @@ class ModelRegistry {
 
   /// Called by each model's own file, before main. Returns true.
   static bool add(std::string architecture, Entry entry);
+
+  /// The class with an output head that a bare one, such as Qwen3Model, is the trunk of, if that is known.
+  static std::optional<std::string> with_head(const std::string& architecture);
 
   /// Throws InputError listing the known architectures.
   static const Entry& find(const std::string& architecture);

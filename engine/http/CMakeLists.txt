@@ -1,8 +1,10 @@
+find_package(OpenSSL REQUIRED)
+
 add_subdirectory(transport)
 
 baton_library(baton_http
   SOURCES api_server.cpp call.cpp fields.cpp generation.cpp handover.cpp notes.cpp
-          openai/logprobs.cpp openai/model_routes.cpp openai/prompts.cpp openai/reply.cpp
+          openai/embeddings.cpp openai/logprobs.cpp openai/model_routes.cpp openai/prompts.cpp openai/reply.cpp
           openai/requests.cpp openai/sampling_fields.cpp openai/transfer_fields.cpp openai/unsupported.cpp
   PUBLIC baton_http_transport
-  PRIVATE baton_chat baton_engine)
+  PRIVATE baton_chat baton_engine OpenSSL::Crypto)

@@ -11,6 +11,7 @@
 #include "engine/engine.h"
 #include "engine/http/generation.h"
 #include "engine/http/handover.h"
+#include "engine/http/openai/embeddings.h"
 #include "engine/http/openai/model_routes.h"
 #include "engine/http/openai/requests.h"
 #include "engine/http/transport/routes.h"
@@ -89,6 +90,7 @@ class Front {
     http::Routes routes;
     routes.add("POST", "/v1/completions", generation(openai::read_completion));
     routes.add("POST", "/v1/chat/completions", generation(openai::read_chat_completion));
+    routes.add("POST", "/v1/embeddings", generation(openai::read_embeddings));
     routes.add("POST", "/tokenize", query(openai::tokenize));
     routes.add("POST", "/detokenize", query(openai::detokenize));
     routes.add("GET", "/tokenizer_info", constant(openai::tokenizer_info(engine_)));

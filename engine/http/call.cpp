@@ -22,6 +22,7 @@ void join(RequestUpdate& earlier, RequestUpdate later) {
     join(earlier.choices[index], std::move(choice));
   }
   earlier.cached_tokens = later.cached_tokens;
+  earlier.embedding = std::move(later.embedding);
   earlier.last = later.last;
 }
 

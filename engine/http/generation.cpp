@@ -11,13 +11,14 @@ namespace {
 // Wording this many tokens and logprobs takes about a millisecond. More goes to the pool; less stays on the
 // I/O thread, which saves a stream one wake-up for each token.
 constexpr size_t kLightWork = 1024;
+constexpr size_t kValuesPerToken = 4;  // of an embedding, for the same time
 
 size_t work_in(const std::vector<ScoredToken>& tokens) {
   return tokens.empty() ? 0 : tokens.size() * (1 + tokens.front().top.size());
 }
 
 size_t work_in(const RequestUpdate& update) {
-  size_t work = work_in(update.prompt_logprobs);
+  size_t work = work_in(update.prompt_logprobs) + update.embedding.size() / kValuesPerToken;
   for (const ChoiceUpdate& choice : update.choices) work += work_in(choice.tokens);
   return work;
 }

@@ -30,7 +30,8 @@ class FramedReply final : public ReplyFormat {
         joined_(call.requests.size()) {
     for (const Request& request : call.requests) {
       const bool needed_again = !stream_ || format_->holds_tokens_back();
-      states_.push_back({.with_scores = needed_again && request.sampling.logprobs,
+      states_.push_back({.noted = !request.pooling,
+                         .with_scores = needed_again && request.sampling.logprobs,
                          .ended = std::vector<bool>(request.choices)});
     }
   }
@@ -64,6 +65,7 @@ class FramedReply final : public ReplyFormat {
     const RequestState& state = states_[request];
     std::erase_if(update.choices, [&](const ChoiceUpdate& choice) { return state.ended[choice.index]; });
     if (update.choices.empty()) return {};
+    if (!state.noted) return word(request, std::move(update));
     if (!state.cached_tokens) add_note(note_prompt(request, update));
     for (const ChoiceUpdate& choice : update.choices)
       add_note(note_choice(request, choice, state.with_scores));
@@ -90,6 +92,7 @@ class FramedReply final : public ReplyFormat {
 
  private:
   struct RequestState {
+    bool noted = true;  // an embedding is not: whoever takes the call over computes it again
     bool with_scores = false;
     std::vector<bool> ended;           // by choice. The engine reports the end of a resumed one again.
     std::optional<int> cached_tokens;  // of its first update, on whichever instance

@@ -57,6 +57,7 @@ const Sequence* sibling_with_prompt(const Roster& roster, const Sequence& sequen
 /// The most KV that `sequence` can take over, from the prefix cache or from a sibling. It stops short of the
 /// last row, which samples unless it is an export's, and of any row whose logprob is owed.
 Prefix best_prefix(const Roster& roster, Sequence& sequence) {
+  if (sequence.job().pooling == PoolingType::kMean) return {};  // needs every row's hidden state
   const int sampled_rows = sequence.job().destination ? 0 : 1;
   const int limit = sequence.unscored > 0 ? sequence.scored_rows() : sequence.positions() - sampled_rows;
   Prefix cached = roster.cache().cached_prefix(sequence.table, sequence.history(), limit);

@@ -51,7 +51,7 @@ void Roster::admit(Sequence& sequence, const Prefix& prefix) {
   std::optional<int>& cached = sequence.family->cached_tokens;
   if (cached) return;
   cached = std::min(prefix.positions, sequence.lengths().prompt);
-  if (limits_.prefix_caching && sequence.unscored == 0) {
+  if (limits_.prefix_caching && sequence.unscored == 0 && sequence.job().pooling != PoolingType::kMean) {
     counters_.prefix_queries += sequence.lengths().prompt;
     counters_.prefix_hits += *cached;
   }

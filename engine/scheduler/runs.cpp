@@ -49,7 +49,8 @@ void add_run(StepRequest& step, Sequence& sequence, int rows, std::vector<Token>
   if (!std::exchange(sequence.on_workers, true)) step.admitted.push_back(admission_of(sequence));
   BlockTable& table = sequence.table;
   const int start = table.written, end = start + rows;
-  const bool sample = end == sequence.length();
+  const std::optional<PoolingType> pooling = sequence.job().pooling;
+  const bool last = end == sequence.length(), sample = last && !pooling, sums = pooling == PoolingType::kMean;
   sequence.verifying = !drafts.empty();
   step.runs.push_back({
       .id = sequence.id,
@@ -60,6 +61,10 @@ void add_run(StepRequest& step, Sequence& sequence, int rows, std::vector<Token>
       .sample = sample,
       .drafts = std::move(drafts),
       .score_prompt = sequence.unscored > 0 && end > sequence.scored_rows() && !sequence.holds_prompt(),
+      .hidden_rows = sums              ? rows
+                     : pooling && last ? 1
+                                       : 0,
+      .sum_hidden = sums,
   });
   table.announced = static_cast<int>(table.blocks.size());
   table.written = end;

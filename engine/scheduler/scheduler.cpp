@@ -14,6 +14,8 @@ std::vector<SequenceId> Scheduler::add(Job job, std::vector<Choice> choices) {
   const PoolShape& pool = roster_.limits().pool;
   BATON_CHECK(lengths.prompt > 0 && pool.blocks_for(lengths.max_positions()) <= pool.blocks);
   BATON_CHECK(!job.destination || (job.max_output == 0 && choices.size() == 1 && !job.prefill));
+  BATON_CHECK(!job.pooling ||
+              (job.pooling != PoolingType::kCls && job.max_output == 1 && choices.size() == 1));
   const bool scores = job.sampling.prompt_logprobs.has_value();
   const auto family = std::make_shared<Family>(Family{std::move(job), SequenceId{next_sequence_}});
   std::vector<SequenceId> ids;
@@ -86,8 +88,9 @@ Progress Scheduler::apply(Sequence& sequence, const RunInFlight& run, RunOutput 
           .prompt = std::move(output.prompt),
           .cached_tokens = sequence.family->cached_tokens.value_or(0),
           .computed = run.end,
-          .complete = sequence.complete(),
-          .stuck = output.stuck};
+          .complete = sequence.complete() || !output.hidden.empty(),
+          .stuck = output.stuck,
+          .pooled = std::move(output.hidden)};
 }
 
 std::vector<Progress> Scheduler::commit(ModelRunnerOutput output) {

@@ -14,5 +14,6 @@ baton_library(baton_text
 
 # Apart from baton_text, so that what only handles text need not link the models.
 if(TARGET baton_worker AND TARGET baton_chat)
-  baton_library(baton_served_model SOURCES ../served_model.cpp PUBLIC baton_chat baton_text PRIVATE baton_worker)
+  baton_library(baton_served_model SOURCES ../pooling_choice.cpp ../served_model.cpp
+                PUBLIC baton_chat baton_text PRIVATE baton_worker)
 endif()

@@ -237,6 +237,13 @@ RunOutput ScriptedExecutor::finish(const Run& run) {
   for (int i = run.start + 1; run.score_prompt && i < std::min(end + 1, sequence.prompt_length); ++i) {
     output.prompt.push_back(score(sequence.tokens[i], state.prefixes[i], sampling.prompt_logprobs));
   }
+  if (run.hidden_rows > 0 && end == std::ssize(sequence.tokens)) {  // a hidden state is {position, token}
+    output.hidden = {0, 0};
+    for (int i = run.sum_hidden ? 0 : end - 1; i < end; ++i) {
+      output.hidden[0] += static_cast<float>(i);
+      output.hidden[1] += static_cast<float>(sequence.tokens[i]);
+    }
+  }
   if (!run.sample) return output;
   state.truncate(end);
   for (size_t row = 0; row <= run.drafts.size(); ++row) {

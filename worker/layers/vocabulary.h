@@ -9,17 +9,19 @@
 
 namespace baton {
 
-/// The embedding and the output head. When they are tied, one matrix serves as both.
+/// The embedding and the output head. When they are tied, one matrix serves as both. A headless model
+/// has only the embedding.
 class Vocabulary {
  public:
   Vocabulary(const Scope& embedding, const Scope& head)
       : shares_(embedding.partition.vocabulary),
         first_token_(shares_[embedding.rank].begin),
+        headless_(head.spec.headless),
         table_(embedding, embedding.spec.hidden_size, false, {table_slice(embedding, head)}, {},
                MatrixUse::kTable),
-        head_(head.spec.tied_embeddings ? table_
-                                        : Linear(head, head.spec.hidden_size, false, {head.share(shares_)})) {
-  }
+        head_(head.spec.tied_embeddings || head.spec.headless
+                  ? table_
+                  : Linear(head, head.spec.hidden_size, false, {head.share(shares_)})) {}
 
   /// Each row comes from the one rank that holds its token.
   Residual embed(ForwardPass& pass) const {
@@ -32,6 +34,7 @@ class Vocabulary {
   }
 
   Shard logits(ForwardPass& pass, const Tensor& hidden) const {
+    BATON_CHECK(!headless_);
     return head_(pass, hidden, shares_, DType::kFloat32);
   }
 
@@ -45,6 +48,7 @@ class Vocabulary {
 
   const std::vector<Range>& shares_;
   int first_token_;
+  bool headless_;
   Linear table_, head_;
 };
 

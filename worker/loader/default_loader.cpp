@@ -50,8 +50,10 @@ Quantization quantization_named(std::string_view method) {
 }
 
 // A tensor that nothing reads usually means that config.json and the weights do not belong together.
-void warn_of_unused(std::vector<std::string> names) {
-  std::erase_if(names, [](const std::string& name) { return name.ends_with("rotary_emb.inv_freq"); });
+void warn_of_unused(std::vector<std::string> names, const ModelSpec& spec) {
+  std::erase_if(names, [&](const std::string& name) {
+    return name.ends_with("rotary_emb.inv_freq") || (spec.headless && name.starts_with("lm_head."));
+  });
   if (names.empty()) return;
   log::warning(
       "the model that config.json describes has no use for {} of the checkpoint's tensors, such as {}",
@@ -78,7 +80,8 @@ class DefaultModelLoader final : public ModelLoader {
 
   std::unique_ptr<ModelForCausalLM> load_model(const std::filesystem::path& folder,
                                                const LoadTarget& target) override {
-    const ModelSpec spec = read_model_spec(folder);
+    ModelSpec spec = read_model_spec(folder);
+    spec.headless |= config_.pooling.enabled();
     if (config_.parallel.expert_parallel && spec.experts.layers.empty())
       reject("--enable-expert-parallel needs a mixture of experts, and this {} has none", spec.architecture);
     const bool on_gpu = config_.device.device == "cuda", summed = on_gpu && !config_.device.exact;
@@ -138,7 +141,7 @@ class DefaultModelLoader final : public ModelLoader {
       if (model.set_state_dict(state, target.threads, target.progress, energies).digest != report.digest)
         reject("{} changed while it was being quantised", state.origin());
     }
-    if (target.rank == 0) warn_of_unused(report.unused);
+    if (target.rank == 0) warn_of_unused(report.unused, model.spec());
     log::info("loaded {} in {}: read {:.1f} MB in {:.2f} s, held in {:.1f} MB", model.name(),
               method(model.spec()) != "none" ? method(model.spec())
                                              : std::string(name_of(model.parameters().dtype())),

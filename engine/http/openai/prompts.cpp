@@ -1,5 +1,7 @@
 #include "engine/http/openai/prompts.h"
 
+#include <algorithm>
+
 #include "common/errors.h"
 #include "engine/text/chat_messages.h"
 
@@ -17,16 +19,17 @@ const Json& required(Fields& fields, std::string_view name) {
 
 bool is_token_list(const Json& value) { return value.is_array() && value.as_array().front().is_number(); }
 
-ChatInput read_chat_input(Fields& fields, const Json& messages) {
+ChatInput read_chat_input(Fields& fields, const Json& messages, bool awaits_reply) {
   const bool continues = fields.boolean("continue_final_message", false);
   const Json& tools = fields.array("tools");
-  ChatInput input{.messages = messages,
-                  .tools = tools == Json(Json::Array{}) ? Json() : tools,
-                  .documents = fields.array("documents"),
-                  .variables = fields.object("chat_template_kwargs"),
-                  .add_generation_prompt = fields.boolean("add_generation_prompt", !continues),
-                  .continue_final_message = continues,
-                  .chat_template = fields.string("chat_template")};
+  ChatInput input{
+      .messages = messages,
+      .tools = tools == Json(Json::Array{}) ? Json() : tools,
+      .documents = fields.array("documents"),
+      .variables = fields.object("chat_template_kwargs"),
+      .add_generation_prompt = fields.boolean("add_generation_prompt", awaits_reply && !continues),
+      .continue_final_message = continues,
+      .chat_template = fields.string("chat_template")};
   if (const auto effort = fields.string("reasoning_effort")) input.variables.set("reasoning_effort", *effort);
   return input;
 }
@@ -41,15 +44,20 @@ std::string_view prompt_field(Fields& fields, std::string_view usual) {
 
 std::vector<Prompt> read_completion_prompts(Fields& fields, const Tokenizer& tokenizer) {
   const std::string_view field = prompt_field(fields, "prompt");
-  const Json& given = required(fields, field);
   const bool add_special_tokens = fields.boolean("add_special_tokens", true);
+  const Encode encode = [&](const std::string& text) { return tokenizer.encode(text, add_special_tokens); };
+  return read_prompts(fields, field, field == "prompt" ? encode : nullptr);
+}
+
+std::vector<Prompt> read_prompts(Fields& fields, std::string_view field, const Encode& encode) {
+  const Json& given = required(fields, field);
   const auto read_one = [&](const Json& item) -> Prompt {
     if (item.is_array()) return {.tokens = as_tokens(item, field)};
-    if (!item.is_string() || field != "prompt") {
+    if (!item.is_string() || !encode) {
       reject_field(field, "{} must be {}token ids, or a list of such; it has {}", field,
-                   field == "prompt" ? "a string or " : "", item.kind());
+                   encode ? "a string or " : "", item.kind());
     }
-    return {.tokens = tokenizer.encode(item.as_string(), add_special_tokens), .text = item.as_string()};
+    return {.tokens = encode(item.as_string()), .text = item.as_string()};
   };
   if (!given.is_array() || is_token_list(given)) return {read_one(given)};
 
@@ -61,12 +69,12 @@ std::vector<Prompt> read_completion_prompts(Fields& fields, const Tokenizer& tok
   return prompts;
 }
 
-ChatPrompt read_chat_prompt(Fields& fields, const ServedModel& model) {
+ChatPrompt read_chat_prompt(Fields& fields, const ServedModel& model, bool awaits_reply) {
   const std::string_view field = prompt_field(fields, "messages");
   const Json& given = required(fields, field);
   if (field != "messages" || is_token_list(given)) return {.prompt = {.tokens = as_tokens(given, field)}};
 
-  const ChatInput input = read_chat_input(fields, given);
+  const ChatInput input = read_chat_input(fields, given, awaits_reply);
   const size_t count = given.as_array(field).size();
   const Json last = prepare_message(given.as_array().back(), count - 1, false);
   const std::string& last_text = last["content"].as_string();
@@ -81,6 +89,28 @@ ChatPrompt read_chat_prompt(Fields& fields, const ServedModel& model) {
   if (!input.add_generation_prompt) chat.role = last["role"].as_string();
   if (last["role"].as_string() == chat.role) chat.opening = last_text;
   return chat;
+}
+
+Truncation Truncation::read(Fields& fields, std::string_view usual_side, int context, int output) {
+  constexpr std::string_view kField = "truncate_prompt_tokens";
+  const std::string side = fields.string("truncation_side").value_or(std::string(usual_side));
+  if (side != "left" && side != "right") {
+    reject_field("truncation_side", "truncation_side must be left or right, not {}", excerpt(side));
+  }
+  const std::optional<int> given = fields.integer(kField);
+  if (!given) return {};
+  if (*given != -1 && (*given < 1 || *given > context)) {
+    reject_field(kField, "{} must be from 1 to {}, or -1 for all that fits, not {}", kField, context, *given);
+  }
+  return {.kept = *given > 0 ? *given : std::max(1, context - output), .from_left = side == "left"};
+}
+
+bool Truncation::apply(std::vector<Token>& tokens, size_t others) const {
+  if (!kept || tokens.size() + others <= *kept) return false;
+  const size_t left = *kept - std::min(*kept, others);
+  if (from_left) tokens.erase(tokens.begin(), tokens.end() - static_cast<ptrdiff_t>(left));
+  tokens.resize(left);
+  return true;
 }
 
 }  // namespace baton::openai

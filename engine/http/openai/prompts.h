@@ -1,6 +1,7 @@
 // From the fields `prompt`, `messages` and `prompt_token_ids` to token ids.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -19,7 +20,9 @@ struct Prompt {
 /// "prompt_token_ids" if the request has them, or else `usual`.
 std::string_view prompt_field(Fields& fields, std::string_view usual);
 
-/// A string, token ids, or a list of either. At least one prompt.
+using Encode = std::function<std::vector<Token>(const std::string&)>;
+/// A string, token ids, or a list of either; without `encode`, only ids. At least one prompt.
+std::vector<Prompt> read_prompts(Fields& fields, std::string_view field, const Encode& encode);
 std::vector<Prompt> read_completion_prompts(Fields& fields, const Tokenizer& tokenizer);
 
 struct ChatPrompt {
@@ -29,6 +32,17 @@ struct ChatPrompt {
 };
 
 /// The one way from messages to tokens, for every route.
-ChatPrompt read_chat_prompt(Fields& fields, const ServedModel& model);
+ChatPrompt read_chat_prompt(Fields& fields, const ServedModel& model, bool awaits_reply = true);
+
+/// The fields `truncate_prompt_tokens` and `truncation_side`.
+struct Truncation {
+  std::optional<size_t> kept;
+  bool from_left = true;
+
+  /// All that fits is `context` less `output` tokens.
+  static Truncation read(Fields& fields, std::string_view usual_side, int context, int output);
+  /// Leaves room for `others` more. Returns whether it took any away.
+  bool apply(std::vector<Token>& tokens, size_t others = 0) const;
+};
 
 }  // namespace baton::openai

@@ -63,6 +63,7 @@ void read_transfer(Fields& fields, Draft& draft, const CallContext& context) {
 Draft start_draft(Api api, Fields& fields, const CallContext& context) {
   const ServedModel& model = context.engine.model();
   check_model_name(fields, model);
+  check_runner(false, model.pooling.has_value());
   refuse_unsupported(fields);
   fields.string("user");
   fields.object("metadata");
@@ -102,23 +103,10 @@ void read_max_tokens(Fields& fields, Draft& draft, int least) {
 }
 
 void truncate_prompts(Fields& fields, Draft& draft, int context) {
-  constexpr std::string_view kField = "truncate_prompt_tokens";
-  const std::string side = fields.string("truncation_side").value_or("left");
-  if (side != "left" && side != "right") {
-    reject_field("truncation_side", "truncation_side must be left or right, not {}", excerpt(side));
-  }
-  const std::optional<int> given = fields.integer(kField);
-  if (!given) return;
-  if (*given != -1 && (*given < 1 || *given > context)) {
-    reject_field(kField, "{} must be from 1 to {}, or -1 for all that fits, not {}", kField, context, *given);
-  }
-  const auto kept =
-      static_cast<size_t>(*given > 0 ? *given : std::max(1, context - draft.shared.max_tokens.value_or(1)));
+  const Truncation truncation =
+      Truncation::read(fields, "left", context, draft.shared.max_tokens.value_or(1));
   for (auto& [tokens, text] : draft.prompts) {
-    if (tokens.size() <= kept) continue;
-    if (side == "left") tokens.erase(tokens.begin(), tokens.end() - static_cast<ptrdiff_t>(kept));
-    tokens.resize(kept);
-    text.reset();
+    if (truncation.apply(tokens)) text.reset();
   }
 }
 

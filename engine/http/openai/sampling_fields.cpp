@@ -95,15 +95,19 @@ void check_model_name(Fields& fields, const ServedModel& model) {
       "model");
 }
 
-Request read_shared_fields(Fields& fields, const ServedModel& model) {
+Request read_scheduling_fields(Fields& fields) {
   const std::optional<std::string> salt = fields.string("cache_salt");
   if (salt && salt->empty()) reject_field("cache_salt", "cache_salt must not be empty");
-  return {.sampling = read_sampling(fields, model),
-          .text = read_text_options(fields),
-          .choices = fields.integer("n").value_or(1),
-          .stop_token_ids = fields.tokens("stop_token_ids"),
-          .priority = fields.integer64("priority").value_or(0),
-          .cache_salt = salt.value_or("")};
+  return {.priority = fields.integer64("priority").value_or(0), .cache_salt = salt.value_or("")};
+}
+
+Request read_shared_fields(Fields& fields, const ServedModel& model) {
+  Request request = read_scheduling_fields(fields);
+  request.sampling = read_sampling(fields, model);
+  request.text = read_text_options(fields);
+  request.choices = fields.integer("n").value_or(1);
+  request.stop_token_ids = fields.tokens("stop_token_ids");
+  return request;
 }
 
 std::optional<int> read_logprob_count(Fields& fields, std::string_view name, const ServedModel& model) {

@@ -10,6 +10,9 @@ namespace baton::openai {
 /// Throws http::Error 404 if the field `model` names a model that is not served.
 void check_model_name(Fields& fields, const ServedModel& model);
 
+/// A request with only its priority and cache_salt.
+Request read_scheduling_fields(Fields& fields);
+
 /// A request that lacks only its id, prompt, seed, max_tokens and logprobs. Checks types and shapes, and
 /// leaves ranges to Engine::check.
 Request read_shared_fields(Fields& fields, const ServedModel& model);
