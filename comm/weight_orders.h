@@ -47,10 +47,11 @@ struct WeightReport {
     kDone,
     kNoRoom,
     kRefused,
+    kFailed,  // the rank cannot go on
   };
 
   State state = State::kDone;
-  std::string reason;           // for the last two
+  std::string reason;           // for the last three
   uint64_t weights_digest = 0;  // after kStage and kSwitch, these two are as in RunnerProfile
   std::string numerics;
 };

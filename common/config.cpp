@@ -141,6 +141,9 @@ void Config::check() const {
   check_cache(cache);
   check_pooling(pooling);
   check_choice("--load-format", load.load_format, {"auto", "safetensors", "dummy"});
+  check_choice("--load-strategy", load.strategy, {"normal", "meta"});
+  if (load.strategy == "meta" && !load.dynamic)
+    reject("--load-strategy meta starts with no weights, and only --dynamic-load-weight could bring them");
   check_range("--max-num-seqs", scheduler.max_num_seqs, 1, 1 << 16);
   check_range("--max-num-batched-tokens", scheduler.max_num_batched_tokens, 1, 1 << 20);
   check_range("--tensor-parallel-size", parallel.tensor_parallel_size, 1, 1024);

@@ -1,8 +1,9 @@
-foreach(part text/jinja text/tokenizer text scheduler metrics recovery transfer executor http)
+foreach(part text/jinja text/tokenizer text scheduler metrics recovery transfer executor weights http)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})
   endif()
 endforeach()
 
 baton_library(baton_engine SOURCES engine.cpp inbox.cpp open_requests.cpp pooling.cpp reply.cpp request_check.cpp
+                                   weights/weight_seat.cpp
               PUBLIC baton_metrics baton_scheduler baton_text PRIVATE baton_recovery baton_splitwise Threads::Threads)

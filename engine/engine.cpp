@@ -10,6 +10,7 @@
 #include "engine/recovery/recovery.h"
 #include "engine/request_check.h"
 #include "engine/transfer/peer_service.h"
+#include "engine/weights/weight_seat.h"
 
 namespace baton {
 namespace {
@@ -62,6 +63,8 @@ class Engine::Loop {
           executor->wake();
         })) {
     executor->on_failure([this] { inbox.wake(); });
+    if (config.load.dynamic)
+      seat.emplace(WeightSeat::Parts{config, inbox, *executor, scheduler_, requests_, *peers_});
   }
 
   void start() {
@@ -84,13 +87,14 @@ class Engine::Loop {
 
   const std::shared_ptr<const ServedModel> model;
   const std::unique_ptr<Executor> executor;
-  const std::string numerics_id;
-  const SchedulerLimits scheduling;  // at the start
+  const std::string numerics_id;     // at the start
+  const SchedulerLimits scheduling;  // likewise
   const RequestLimits limits;
   EngineMetrics metrics;
   Inbox inbox{kMaxOpenChoices};
   std::mutex seeds_mutex;
   std::mt19937_64 seeds;
+  std::optional<WeightSeat> seat;  // only with --dynamic-load-weight
 
  private:
   static constexpr Clock::time_point kWaiting = Clock::time_point::max();
@@ -112,6 +116,7 @@ class Engine::Loop {
     }
     failed_ = failure.has_value();
     peers_->close();
+    if (seat) seat->close();
     if (failure) {
       const std::string error = "a worker failed: " + failure->message;
       fail_all(error);
@@ -127,10 +132,11 @@ class Engine::Loop {
     int in_flight = 0;
     for (bool idle = false; read_inbox(idle ? idle_patience() : std::chrono::milliseconds(0));) {
       // Before planning, lest new requests be suspected of what happened before they came.
-      if (auto failure = in_flight == 0 ? executor->failure() : std::nullopt) return failure;
+      if (auto failure = in_flight == 0 && !dormant() ? executor->failure() : std::nullopt) return failure;
       requests_.advance(peers_->poll(Clock::now()), Clock::now());
       recovery_.poll(Clock::now());
-      for (; in_flight < Executor::kMaxStepsInFlight; ++in_flight) {
+      if (seat) seat->poll(Clock::now());
+      for (; in_flight < Executor::kMaxStepsInFlight && !(seat && seat->frozen()); ++in_flight) {
         const std::optional<StepRequest> step = requests_.plan(Clock::now());
         if (!step) break;
         executor->submit(*step);
@@ -151,6 +157,7 @@ class Engine::Loop {
   /// that arrive meanwhile wait in the inbox.
   std::optional<WorkerFailure> replace_workers(const WorkerFailure& first) {
     brief_until_ = Clock::now() + kBriefOutage;
+    if (seat) seat->on_workers_lost(first);
     for (std::optional<WorkerFailure> failure = first; failure;) {
       const Recovery::Verdict verdict = recovery_.on_loss(*failure, Clock::now());
       if (verdict.fatal) return verdict.fatal;
@@ -178,6 +185,8 @@ class Engine::Loop {
     requests_.advance(std::move(progress), Clock::now());
   }
 
+  bool dormant() const { return seat && seat->dormant() && executor->replaceable(); }
+
   Deadline deadline() const { return std::min(peers_->deadline(), recovery_.deadline()); }
 
   std::chrono::milliseconds idle_patience() const {
@@ -190,6 +199,7 @@ class Engine::Loop {
     Inbox::Mail mail = waiting([&] { return inbox.take(patience); });
     for (Submission& submission : mail.submissions) requests_.add(std::move(submission));
     for (const RequestHandle handle : mail.aborts) requests_.abort(handle);
+    for (const std::function<void()>& task : mail.tasks) task();
     return !mail.closed;
   }
 
@@ -249,7 +259,11 @@ Engine::~Engine() { loop_->stop(); }
 
 const ServedModel& Engine::model() const { return *loop_->model; }
 
-std::string Engine::numerics_id() const { return loop_->numerics_id; }
+std::string Engine::numerics_id() const {
+  return loop_->seat ? loop_->seat->version().numerics_id : loop_->numerics_id;
+}
+
+WeightSeat* Engine::weight_seat() const { return loop_->seat ? &*loop_->seat : nullptr; }
 
 int Engine::max_model_len() const { return loop_->limits.max_model_len; }
 
@@ -282,7 +296,8 @@ bool Engine::running() const { return loop_->running(); }
 bool Engine::healthy() const { return loop_->healthy(); }
 
 std::string Engine::metrics() const {
-  return loop_->metrics.render() + loop_->recovery().metrics() + loop_->peers().metrics();
+  return loop_->metrics.render() + loop_->recovery().metrics() + loop_->peers().metrics() +
+         (loop_->seat ? loop_->seat->metrics() : "");
 }
 
 }  // namespace baton

@@ -25,6 +25,14 @@ void Inbox::abort(RequestHandle handle) {
   arrived_.notify_one();
 }
 
+void Inbox::post(std::function<void()> task) {
+  const std::lock_guard lock(mutex_);
+  if (mail_.closed) return;
+  mail_.tasks.push_back(std::move(task));
+  woken_ = true;
+  arrived_.notify_one();
+}
+
 void Inbox::close() {
   const std::lock_guard lock(mutex_);
   mail_.closed = true;

@@ -16,8 +16,9 @@ class Inbox {
  public:
   struct Mail {
     std::vector<Submission> submissions;
-    std::vector<RequestHandle> aborts;  // of these or of earlier submissions
-    bool closed = false;                // nothing more will be submitted
+    std::vector<RequestHandle> aborts;         // of these or of earlier submissions
+    std::vector<std::function<void()>> tasks;  // to be run after both
+    bool closed = false;                       // nothing more will be submitted
   };
 
   /// `capacity` bounds the choices of all requests that are submitted and not yet retired.
@@ -27,6 +28,8 @@ class Inbox {
   std::optional<RequestHandle> submit(Submission submission);
   /// Passes on the first abort of a request that is not yet retired.
   void abort(RequestHandle handle);
+  /// Callers wait for their tasks, which bounds them. After close it drops the task.
+  void post(std::function<void()> task);
   void close();
   /// Ends the take in progress, or else the next, whether or not there is mail.
   void wake();

@@ -1,6 +1,7 @@
 #include "engine/open_requests.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 namespace baton {
@@ -38,7 +39,9 @@ void OpenRequests::add(Submission submission) {
               .lengths = submission.lengths,
               .reply = std::move(submission.reply),
               .on_update = std::make_shared<UpdateCallback>(std::move(submission.on_update)),
-              .timelines = std::vector<ChoiceTimeline>(request.choices, {.arrived = submission.arrived})};
+              .timelines = std::vector<ChoiceTimeline>(request.choices, {.arrived = submission.arrived}),
+              .id = request.id,
+              .versions = numerics_id_.empty() ? VersionLog() : VersionLog(request)};
   Open& open = requests_.emplace(submission.handle, std::move(opened)).first->second;
 
   const std::vector<Choice> choices = choices_to_run(request, open.reply);
@@ -62,6 +65,22 @@ void OpenRequests::abort(RequestHandle handle) {
   if (found == requests_.end() || found->second.reply.ended()) return;
   found->second.reply.abort();
   touch(found->second);
+}
+
+std::vector<std::string> OpenRequests::abort_named(const std::optional<std::vector<std::string>>& ids) {
+  const std::set<std::string> wanted = ids ? std::set(ids->begin(), ids->end()) : std::set<std::string>();
+  std::set<std::string> aborted;
+  for (const auto& [handle, request] : requests_) {
+    if (request.reply.ended() || (ids && !wanted.contains(request.id))) continue;
+    aborted.insert(request.id);
+    abort(handle);
+  }
+  return {aborted.begin(), aborted.end()};
+}
+
+void OpenRequests::set_version(std::string name, std::string numerics_id) {
+  version_ = std::move(name);
+  numerics_id_ = std::move(numerics_id);
 }
 
 void OpenRequests::fail(SequenceId id, const std::string& error) {
@@ -108,9 +127,12 @@ void OpenRequests::advance(const Owner& owner, Progress progress, Clock::time_po
   Open& request = *owner.request;
   Reply& reply = request.reply;
   reply.set_cached_tokens(progress.cached_tokens);
+  const bool scored = !progress.prompt.empty();
   reply.add_scores(std::move(progress.prompt));
   if (!progress.pooled.empty()) reply.add_pooled(std::move(progress.pooled));
   const int taken = reply.add_tokens(owner.choice, std::move(progress.tokens));
+  if (!version_.empty() && (taken > 0 || scored || progress.complete))
+    request.versions.add(owner.choice, taken, version_, numerics_id_);
   metrics_.record_tokens(request.timelines[owner.choice], taken, now);
   if ((taken > 0 || progress.complete) && !std::exchange(request.prompt_counted, true)) {
     metrics_.record_prompt(request.lengths.prompt);
@@ -141,6 +163,7 @@ std::vector<Delivery> OpenRequests::take_deliveries(Clock::time_point now) {
     request->touched = false;
     std::optional<RequestUpdate> update = request->reply.take_update();
     if (!update) continue;
+    update->versions = request->versions.take_news();
     record(*request, *update, now);
     deliveries.push_back({request->handle, std::move(*update), request->on_update});
     if (deliveries.back().update.last) requests_.erase(deliveries.back().handle);

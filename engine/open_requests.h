@@ -12,6 +12,7 @@
 #include "engine/metrics/engine_metrics.h"
 #include "engine/reply.h"
 #include "engine/scheduler/scheduler.h"
+#include "engine/weights/version_log.h"
 
 namespace baton {
 
@@ -39,9 +40,14 @@ class OpenRequests {
 
   void add(Submission submission);
   void abort(RequestHandle handle);
+  /// Aborts the requests that have one of these ids, or with none given, all. Returns each id once.
+  std::vector<std::string> abort_named(const std::optional<std::vector<std::string>>& ids);
   /// Fails the request that has this sequence, if any has.
   void fail(SequenceId id, const std::string& error);
   void fail_all(const std::string& error);
+
+  /// From now on updates tell of these weights, in RequestUpdate::versions.
+  void set_version(std::string name, std::string numerics_id);
 
   std::optional<StepRequest> plan(Clock::time_point now);
   /// Passes over the sequences that belong to no request.
@@ -60,6 +66,8 @@ class OpenRequests {
     std::vector<ChoiceTimeline> timelines;  // for each choice
     bool prompt_counted = false;
     bool touched = false;
+    std::string id;
+    VersionLog versions;
   };
   struct Owner {
     Open* request = nullptr;
@@ -75,7 +83,8 @@ class OpenRequests {
   EngineMetrics& metrics_;
   std::map<RequestHandle, Open> requests_;
   std::unordered_map<SequenceId, Owner> owners_;
-  std::vector<Open*> touched_;  // those that may have an update
+  std::vector<Open*> touched_;         // those that may have an update
+  std::string version_, numerics_id_;  // empty unless the weights can change
 };
 
 }  // namespace baton

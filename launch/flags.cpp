@@ -22,6 +22,10 @@ void add_model_flags(CLI::App& serve, Config& config) {
                  "auto, safetensors, or dummy for random weights [auto]", [&](const auto& text) {
                    config.load.load_format = text == "default" || text == "default_v1" ? "auto" : text;
                  });
+  flags.toggle("--dynamic-load-weight,--enable-sleep-mode", config.load.dynamic,
+               "Let clients update the weights, and pause the server or put it to sleep");
+  flags.value("--load-strategy", "STRATEGY", config.load.strategy,
+              "normal, or meta to start with no weights [normal]");
   flags.value(
       "-q,--quantization", "METHOD", config.quantization.method,
       "wint8 or wint4, made at load; or the checkpoint's awq, compressed-tensors, fp8 or gptq [none]");
@@ -151,11 +155,6 @@ void add_compatible_flags(CLI::App& serve, Config& config) {
     flags.on_flag(names, "Always on", [] {});
   }
   flags.value("--speculative-config", "JSON", config.speculative, "Only the method none");
-
-  FlagGroup hidden(serve, "");
-  hidden.on_flag("--dynamic-load-weight", "", [] {
-    reject("--dynamic-load-weight is refused: this build cannot replace weights while it serves");
-  });
 }
 
 router::Policy parse_policy(const std::string& name) {

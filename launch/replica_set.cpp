@@ -105,8 +105,15 @@ ReplicaSet::ReplicaSet(const HttpOptions& http, int count)
 }
 
 ReplicaSet::~ReplicaSet() {
+  if (control_) control_->close();
   front_.reset();
   for (Replica& replica : replicas_) replica.server.stop();
+}
+
+void ReplicaSet::keep_checkpoint(LoadConfig& load, const std::filesystem::path& folder,
+                                 const std::stop_token& stop) {
+  if (load.dynamic)
+    load.copy = first_checkpoint_.emplace(KeptCheckpoint::at_start(load, folder, stop)).paths();
 }
 
 void ReplicaSet::start(const Config& whole, const std::shared_ptr<const ServedModel>& model,
@@ -122,6 +129,7 @@ void ReplicaSet::start(const std::vector<Config>& configs, const StartReplica& s
                        const std::shared_ptr<const ServedModel>& model, const std::stop_token& stop,
                        const std::function<void(const std::string&)>& on_failure) {
   Executors executors = start_executors(static_cast<int>(configs.size()), start_workers, stop);
+  std::vector<Engine*> engines;
   for (int index = 0; Replica & replica : replicas_) {
     const Config& config = configs[index];
     replica.about = describe(config, executors[index]->info());
@@ -135,8 +143,12 @@ void ReplicaSet::start(const std::vector<Config>& configs, const StartReplica& s
       log::info("{}peers reach this {} instance at port {}", who, config.splitwise.role,
                 replica.about.connector_port);
     }
-    replica.server.start(*replica.engine, config);
+    engines.push_back(&*replica.engine);
   }
+  if (first_checkpoint_)
+    control_.emplace(engines, configs.front(), model->folder, *std::exchange(first_checkpoint_, {}));
+  for (Replica& replica : replicas_)
+    replica.server.start(*replica.engine, configs[replica.about.replica], control_ ? &*control_ : nullptr);
   if (front_port_) start_front();
 }
 
@@ -148,6 +160,8 @@ std::vector<router::Registration> ReplicaSet::registrations() const {
     about.address = address;
     about.instance_id = instance_id_;
     about.handover_key = handover_key_;
+    about.numerics_id = replica.engine->numerics_id();
+    about.paused = control_ && resting_flow(control_->status().standing) != WeightSeat::Flow::kOpen;
   }
   return all;
 }

@@ -12,6 +12,7 @@
 
 #include "engine/engine.h"
 #include "engine/http/api_server.h"
+#include "engine/weights/weight_control.h"
 #include "launch/router/router.h"
 
 namespace baton {
@@ -22,6 +23,9 @@ class ReplicaSet {
   ReplicaSet(const HttpOptions& http, int count);
   /// Ends the open requests, and then the workers.
   ~ReplicaSet();
+
+  /// Before the start. With --dynamic-load-weight it copies the checkpoint, and has `load` name the copy.
+  void keep_checkpoint(LoadConfig& load, const std::filesystem::path& folder, const std::stop_token& stop);
 
   /// Starts all replicas side by side, and returns when the port is served. `whole` has its device chosen.
   /// Throws as start_process_executor does. `on_failure` is called, from any thread, when a worker fails.
@@ -35,7 +39,7 @@ class ReplicaSet {
              const std::function<void(const std::string&)>& on_failure);
 
   const std::string& url() const { return url_; }
-  /// One for each replica, all with the address of the shared port.
+  /// One for each replica, all with the address of the shared port. Any thread may ask.
   std::vector<router::Registration> registrations() const;
 
  private:
@@ -50,7 +54,9 @@ class ReplicaSet {
   void start_front();
 
   const std::string instance_id_, handover_key_;
+  std::optional<KeptCheckpoint> first_checkpoint_;  // until the control takes it
   std::list<Replica> replicas_;
+  std::optional<WeightControl> control_;  // one for all replicas
   std::optional<http::Listener> front_port_;
   std::optional<router::Router> front_;
   std::string url_;

@@ -86,12 +86,14 @@ void start_with_own_workers(ReplicaSet& replicas, const ServeCommand& command, S
   const std::shared_ptr<const ServedModel> model = read_model(command.config, folder, stop);
   Config config = settle(command.config, *model);
   config.device.device = choose_device(all_ranks, gpus, model->spec);
+  replicas.keep_checkpoint(config.load, folder, stop);
   replicas.start(config, model, stop, [&shutdown](const std::string& reason) { fail(shutdown, reason); });
 }
 
-void start_with_ranks(mpi::Job& job, ReplicaSet& replicas, const Config& config, Shutdown& shutdown) {
+void start_with_ranks(mpi::Job& job, ReplicaSet& replicas, Config config, Shutdown& shutdown) {
   const std::shared_ptr<const ServedModel> model =
       read_model(config, job.find_model(config), shutdown.token());
+  replicas.keep_checkpoint(config.load, model->folder, shutdown.token());
   replicas.start(
       job.connect(settle(config, *model), *model),
       [&](int replica, const std::stop_token& stop) { return job.start_replica(replica, *model, stop); },
@@ -110,7 +112,8 @@ void run_server(const ServeCommand& command, mpi::Job* job, Shutdown& shutdown) 
   log_ready(replicas.url(), began);
   std::optional<router::Registrar> registrar;  // leaves the router before the replicas stop
   if (command.router)
-    registrar.emplace(*command.router, config.splitwise.cluster_key, replicas.registrations());
+    registrar.emplace(*command.router, config.splitwise.cluster_key,
+                      [&replicas] { return replicas.registrations(); });
   if (shutdown.wait() != 0 && registrar) registrar->fail();
 }
 

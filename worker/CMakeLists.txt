@@ -8,6 +8,7 @@ baton_library(baton_worker
           prefill_chunk.cpp sequences.cpp footprint.cpp experts_spec.cpp hidden_states.cpp step_profile.cpp
           layers/expert_linear.cpp layers/linear.cpp layers/mixture.cpp layers/rotary.cpp layers/self_attention.cpp
           loader/default_loader.cpp loader/fill_parameters.cpp loader/held_formats.cpp loader/random_weights.cpp
+          weights/gpu_fetch.cpp weights/model_changer.cpp weights/side_job.cpp
   PUBLIC baton_checkpoint baton_collectives baton_transfer)
 target_include_directories(baton_worker PRIVATE ${xxhash_INCLUDE_DIRS})  # used as a header alone
 

@@ -34,6 +34,10 @@ std::optional<int> DecodeGraphs::rows_for(std::span<const Run> runs) const {
   return size->first;
 }
 
+void DecodeGraphs::forget() {
+  for (auto& [rows, size] : sizes_) size = {};
+}
+
 Activation DecodeGraphs::run(int rows, ActivationArena& arena, const std::function<Activation()>& forward) {
   Size& size = sizes_.at(rows);
   if (!std::exchange(size.has_run, true)) return forward();

@@ -26,6 +26,8 @@ class DecodeGraphs {
   /// Does what `forward` does, which must be the same for the same `rows`. The first call for a size runs it
   /// as it is, which lets the device choose and load its kernels; the second records it.
   Activation run(int rows, ActivationArena& arena, const std::function<Activation()>& forward);
+  /// Drops every graph. Call it before any memory that a pass uses is freed or exchanged.
+  void forget();
 
  private:
   struct Size {

@@ -20,6 +20,7 @@
 #include "worker/prefill_chunk.h"
 #include "worker/registry.h"
 #include "worker/sampler.h"
+#include "worker/weights/model_changer.h"
 
 namespace baton {
 namespace {
@@ -27,7 +28,7 @@ namespace {
 // Raise it with any change that can alter a bit of any result.
 constexpr int kKernelRevision = 2;
 
-class ModelRunner final : public ModelRunnerBase {
+class ModelRunner final : public ModelRunnerBase, private ModelHolder {
  public:
   ModelRunner(const RunnerSetup& setup, Collectives& hosts)
       : setup_(setup),
@@ -41,16 +42,16 @@ class ModelRunner final : public ModelRunnerBase {
 
   void load_model(const std::function<void()>& progress) override {
     const Config& config = setup_.config;
+    spec_ = read_model_spec_file(config_file(config.load, setup_.folder));
     budget_ = {.bytes = setup_.memory_budget};
     if (device_->own_memory()) {
-      own_ranks_ = make_gpu_collectives(
-          *device_, hosts_,
-          {.tensor_bytes = largest_exchange_bytes(read_model_spec(setup_.folder), config),
-           .one_shot = !config.parallel.disable_custom_all_reduce,
-           .host = setup_.host});
+      own_ranks_ = make_gpu_collectives(*device_, hosts_,
+                                        {.tensor_bytes = largest_exchange_bytes(spec_, config),
+                                         .one_shot = !config.parallel.disable_custom_all_reduce,
+                                         .host = setup_.host});
       budget_ = device_budget(config, hosts_.rank(), *device_->own_memory());
     } else if (hosts_.size() == 1) {
-      own_ranks_ = make_lone_rank(*device_, largest_exchange_bytes(read_model_spec(setup_.folder), config));
+      own_ranks_ = make_lone_rank(*device_, largest_exchange_bytes(spec_, config));
     }
     model_ = make_model_loader(config)->load_model(
         setup_.folder,
@@ -59,7 +60,8 @@ class ModelRunner final : public ModelRunnerBase {
     pool_.emplace(*device_, with_cache_type(model_->cache_layers(), config.cache, *device_),
                   config.cache.block_size);
     if (config.cache.swap_space_gb > 0) set_up_swap(progress);
-    batches_.emplace(*device_, model_->spec(), config);
+    spec_ = model_->spec();
+    batches_.emplace(*device_, spec_, config);
     arena_.emplace(*device_, device_->activation_type(model_->parameters().dtype()),
                    config.scheduler.step_token_limit());
   }
@@ -78,11 +80,7 @@ class ModelRunner final : public ModelRunnerBase {
             .swap_blocks = swap_ ? swap_->blocks() : 0,
             .prefill_chunk = prefill_chunk(model_->spec(), compute()),
             .weights_digest = model_->weights_digest(),
-            .numerics = fmt::format(
-                "revision {}; {}; {}; {}; {} KV; {}; {} ids; {}", kKernelRevision, device_->numerics(),
-                quantization_in_use(model_->spec().quantization, setup_.config.quantization.method),
-                name_of(model_->parameters().dtype()), name_of(pool_->dtype()), fingerprint(model_->spec()),
-                setup_.sampled_vocabulary, setup_.config.model.logprobs_mode),
+            .numerics = numerics(*model_),
             .weights_dtype = std::string(name_of(model_->parameters().dtype()))};
   }
 
@@ -93,7 +91,9 @@ class ModelRunner final : public ModelRunnerBase {
               setup_.config.cache.block_size, blocks * pool_->block_bytes() / 1e6, name_of(pool_->dtype()));
     log::debug("{}{}", Footprint::kLogPrefix,
                Footprint::of(*model_, pool_->layers(), setup_).to_json().dump());
-    if (profiled() && hosts_.rank() == 0) profile_ = std::make_unique<StepProfile>(model_->parameters());
+    start_profile();
+    if (setup_.config.load.dynamic)
+      changer_.emplace(static_cast<ModelHolder&>(*this), setup_, ranks(), *model_);
   }
 
   PoolDescription open_to_peers(uint64_t epoch, std::function<void(TransferReport)> report) override {
@@ -103,13 +103,53 @@ class ModelRunner final : public ModelRunnerBase {
   }
 
   ModelRunnerOutput execute_model(const StepRequest& step, const StepHooks& hooks) override {
+    const auto turn = changer_ ? std::unique_lock(changer_->device_lock()) : std::unique_lock<FairMutex>();
     if (profile_) profile_->begin_step(step);
     ModelRunnerOutput output = execute(step, hooks);
     if (profile_) profile_->end_step();
     return output;
   }
 
+  void execute_order(const WeightOrder& order, const ReportWeights& report) override {
+    BATON_CHECK(!ahead_);
+    changer_.value().execute(order, report);
+  }
+
  private:
+  std::string numerics(const ModelForCausalLM& model) const override {
+    return fmt::format("revision {}; {}; {}; {}; {} KV; {}; {} ids; {}", kKernelRevision, device_->numerics(),
+                       quantization_in_use(model.spec().quantization, setup_.config.quantization.method),
+                       name_of(model.parameters().dtype()), name_of(pool_->dtype()),
+                       fingerprint(model.spec()), setup_.sampled_vocabulary,
+                       setup_.config.model.logprobs_mode);
+  }
+
+  std::unique_ptr<ModelForCausalLM> exchange_model(std::unique_ptr<ModelForCausalLM> model) override {
+    graphs_.forget();
+    model_.swap(model);
+    start_profile();
+    return model;
+  }
+
+  void drop_cache() override {
+    graphs_.forget();
+    swap_.reset();
+    pool_->release();
+    arena_->release();
+  }
+
+  void restore_cache(const std::function<void()>& progress) override {
+    if (pool_->buffer()) return;
+    arena_->commit();
+    if (setup_.config.cache.swap_space_gb > 0) set_up_swap(progress);
+    pool_->allocate(pool_->blocks());
+  }
+
+  void start_profile() {
+    const bool wanted = model_ && profiled() && hosts_.rank() == 0;
+    profile_ = wanted ? std::make_unique<StepProfile>(model_->parameters()) : nullptr;
+  }
+
   ModelRunnerOutput execute(const StepRequest& step, const StepHooks& hooks) {
     BegunStep begun = ahead_ ? *std::exchange(ahead_, {}) : begin(step, hooks);
     BATON_CHECK(begun.id == step.id);
@@ -201,6 +241,7 @@ class ModelRunner final : public ModelRunnerBase {
   MemoryBudget budget_;
   Sampler sampler_;
   WorkerSequences sequences_;
+  ModelSpec spec_;  // outlives each model
   // These four come with the model.
   std::unique_ptr<ModelForCausalLM> model_;
   std::optional<KvPool> pool_;
@@ -211,6 +252,7 @@ class ModelRunner final : public ModelRunnerBase {
   std::optional<BegunStep> ahead_;
   std::unique_ptr<StepProfile> profile_;    // only on rank 0, with --profile-steps
   std::optional<PoolTransfers> transfers_;  // only with a splitwise role
+  std::optional<ModelChanger> changer_;     // only with --dynamic-load-weight
 };
 
 }  // namespace

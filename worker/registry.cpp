@@ -32,7 +32,10 @@ const ModelRegistry::Entry& ModelRegistry::find(const std::string& architecture)
 }
 
 ModelSpec read_model_spec(const std::filesystem::path& folder) {
-  const std::filesystem::path file = folder / "config.json";
+  return read_model_spec_file(folder / "config.json");
+}
+
+ModelSpec read_model_spec_file(const std::filesystem::path& file) {
   const Json config = Json::parse_file(file);
   try {
     const Json& names = config["architectures"];

@@ -36,5 +36,6 @@ class ModelRegistry {
 
 /// Reads `folder`/config.json. Throws InputError naming the file and the key.
 ModelSpec read_model_spec(const std::filesystem::path& folder);
+ModelSpec read_model_spec_file(const std::filesystem::path& file);
 
 }  // namespace baton

@@ -16,6 +16,7 @@
 #include "engine/executor/rank_plan.h"
 #include "engine/executor/stall_watch.h"
 #include "engine/executor/supervisor.h"
+#include "engine/executor/weight_round.h"
 
 namespace baton {
 namespace {
@@ -45,7 +46,11 @@ class ProcessExecutor final : public Executor {
         queue_(EngineWorkerQueue::create(std::max(readers_, 1))),
         progress_(IPCSignal::create("baton-progress", ranks_)),
         exchange_(SharedMemory::create("baton-exchange", exchange_bytes)),
-        supervisor_(names_of(seats_), start, [this] { announce_fault(); }) {}
+        round_(names_of(seats_), stall_limit_),
+        supervisor_(names_of(seats_), start, [this] { announce_fault(); }) {
+    supervisor_.on_weight_report(
+        [this](int rank, WeightReport report) { round_.hear(rank, std::move(report)); });
+  }
 
   /// The dialogue of worker/process/control.h.
   void bring_up(const std::stop_token& stop) {
@@ -120,6 +125,32 @@ class ProcessExecutor final : public Executor {
   void on_failure(const std::function<void()>& listener) override {
     const std::lock_guard lock(listener_mutex_);
     on_failure_ = listener;
+  }
+
+  void order_weights(const WeightOrder& order, const std::function<void()>& wake) override {
+    switching_ = order.kind == WeightOrder::Kind::kSwitch;
+    round_.begin(wake, Clock::now());
+    broadcast(kWeightOrderKind + wire::encode(order));
+  }
+
+  std::optional<WeightOutcome> poll_weights() override {
+    if (supervisor_.fault()) return std::nullopt;
+    if (in_flight_.empty()) queue_.flush(Clock::now());  // an order may be larger than the ring
+    const std::optional<WeightVerdict> verdict = round_.poll(!in_flight_.empty(), Clock::now());
+    if (!verdict) return std::nullopt;
+    if (const auto* outcome = std::get_if<WeightOutcome>(&*verdict)) {
+      if (switching_ && outcome->status == WeightOutcome::Status::kDone) {
+        info_.numerics_id = outcome->numerics_id;
+        info_.weights_digest = outcome->weights_digest;
+      }
+      return *outcome;
+    }
+    if (const auto* failure = std::get_if<WorkerFailure>(&*verdict)) {
+      supervisor_.set_fault({.message = failure->message});
+    } else {
+      broadcast(kWeightOrderKind + wire::encode(WeightOrder{.kind = WeightOrder::Kind::kProceed}));
+    }
+    return std::nullopt;
   }
 
  private:
@@ -215,7 +246,9 @@ class ProcessExecutor final : public Executor {
   std::deque<std::string> distant_answers_;  // when rank 0 is distant; at most one for each step in flight
   std::mutex listener_mutex_;
   std::function<void()> on_failure_;
-  Supervisor supervisor_;  // last, so that its thread ends before the queue that it interrupts
+  WeightRound round_;
+  bool switching_ = false;  // that is the last order's kind
+  Supervisor supervisor_;   // last, so that its thread ends before the queue that it interrupts
 };
 
 void log_plan(const RankPlan& plan, const Resources& resources) {

@@ -90,6 +90,10 @@ bool Supervisor::hear(int rank) {
     lock.unlock();
     const std::lock_guard listening(listener_mutex_);
     if (listener_) listener_(std::move(*transfer));
+  } else if (auto* weights = std::get_if<WeightReport>(&report)) {
+    lock.unlock();
+    const std::lock_guard listening(listener_mutex_);
+    weight_listener_(rank, std::move(*weights));
   } else {
     ranks_[rank].reports.push_back(std::move(report));
     changed_.notify_all();
@@ -120,6 +124,11 @@ std::optional<std::vector<WorkerReport>> Supervisor::take_reports(Deadline deadl
 void Supervisor::on_transfer_report(std::function<void(TransferReport)> listener) {
   const std::lock_guard lock(listener_mutex_);
   listener_ = std::move(listener);
+}
+
+void Supervisor::on_weight_report(std::function<void(int, WeightReport)> listener) {
+  const std::lock_guard lock(listener_mutex_);
+  weight_listener_ = std::move(listener);
 }
 
 std::vector<Supervisor::RankState> Supervisor::states() const {

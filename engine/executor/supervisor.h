@@ -41,6 +41,8 @@ class Supervisor {
   /// TransferReports go to `listener`, on the supervisor's thread. When this returns, an earlier listener is
   /// no longer in use.
   void on_transfer_report(std::function<void(TransferReport)> listener);
+  /// Likewise for WeightReports.
+  void on_weight_report(std::function<void(int rank, WeightReport)> listener);
 
   struct RankState {
     bool reported = false;  // it has a report that was not yet taken
@@ -67,6 +69,7 @@ class Supervisor {
   std::function<void()> on_fault_;
   std::mutex listener_mutex_;
   std::function<void(TransferReport)> listener_;
+  std::function<void(int, WeightReport)> weight_listener_;
   FileDescriptor quit_;  // an eventfd
   mutable std::mutex mutex_;
   std::condition_variable_any changed_;

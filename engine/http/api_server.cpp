@@ -9,6 +9,7 @@
 #include "common/cluster_key.h"
 #include "common/errors.h"
 #include "engine/engine.h"
+#include "engine/http/control_routes.h"
 #include "engine/http/generation.h"
 #include "engine/http/handover.h"
 #include "engine/http/openai/embeddings.h"
@@ -49,10 +50,12 @@ void reply_json(http::Exchange& exchange, const Json& body) {
 /// The routes, and the threads that serve them.
 class Front {
  public:
-  Front(http::Listener listener, Engine& engine, const Config& config, const HttpOptions& options)
+  Front(http::Listener listener, Engine& engine, const Config& config, const HttpOptions& options,
+        WeightControl* control)
       : engine_(engine),
         options_(options),
         splitwise_(config.splitwise),
+        control_(control != nullptr ? std::make_unique<ControlRoutes>(*control) : nullptr),
         routes_(make_routes(config)),
         server_(std::move(listener), [this](http::Message message, const ExchangePtr& exchange) {
           handle(std::move(message), exchange);
@@ -107,6 +110,7 @@ class Front {
     routes.add("GET", "/health", health);
     routes.add("GET", "/ping", health);
     routes.add("POST", "/ping", health);
+    if (control_) control_->add_to(routes);
     return routes;
   }
 
@@ -139,6 +143,7 @@ class Front {
                                 .origin = origin,
                                 .cached_tokens = options_.enable_prompt_tokens_details});
       if (handover) call = handover->continue_call(std::move(call), origin, engine_);
+      if (control_) control_->require_awake();
       start_generation(std::move(call), exchange, {engine_, server_, pool_});
     });
   }
@@ -177,6 +182,7 @@ class Front {
   const uint64_t id_prefix_ = random_bits();
   std::atomic<uint64_t> next_id_ = random_bits();
   std::atomic<bool> stopping_ = false;
+  const std::unique_ptr<ControlRoutes> control_;
   const http::Routes routes_;
   http::WorkPool pool_{kPoolThreads, kPoolBytes};
   http::Server server_;
@@ -199,9 +205,9 @@ ApiServer::~ApiServer() = default;
 
 std::string ApiServer::url() const { return parts_->url; }
 
-void ApiServer::start(Engine& engine, const Config& config) {
+void ApiServer::start(Engine& engine, const Config& config, WeightControl* control) {
   BATON_CHECK(parts_->listener.descriptor() >= 0);
-  parts_->front.emplace(std::move(parts_->listener), engine, config, parts_->options);
+  parts_->front.emplace(std::move(parts_->listener), engine, config, parts_->options, control);
 }
 
 void ApiServer::stop() { parts_->front.reset(); }

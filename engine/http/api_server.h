@@ -9,6 +9,7 @@
 namespace baton {
 
 class Engine;
+class WeightControl;
 
 struct HttpOptions {
   std::string host = "127.0.0.1";
@@ -27,8 +28,9 @@ class ApiServer {
   /// "http://127.0.0.1:8000", with the port that was bound.
   std::string url() const;
 
-  /// Serves from threads of its own. `engine` must live until stop has returned.
-  void start(Engine& engine, const Config& config);
+  /// Serves from threads of its own. `engine` must live until stop has returned, and so must `control`,
+  /// which brings the routes of --dynamic-load-weight.
+  void start(Engine& engine, const Config& config, WeightControl* control = nullptr);
   /// Stops accepting, aborts the open requests with a 503 or its event, gives what is queued for clients up
   /// to a second to leave, and closes every connection. Updates that the engine sends later are dropped.
   void stop();

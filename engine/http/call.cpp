@@ -23,6 +23,7 @@ void join(RequestUpdate& earlier, RequestUpdate later) {
   }
   earlier.cached_tokens = later.cached_tokens;
   earlier.embedding = std::move(later.embedding);
+  std::ranges::move(later.versions, std::back_inserter(earlier.versions));
   earlier.last = later.last;
 }
 

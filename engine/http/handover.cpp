@@ -40,6 +40,8 @@ class FramedReply final : public ReplyFormat {
 
   /// The client has the events of this update already.
   void replay(NotedUpdate noted, Request& request) {
+    // An engine whose weights have no versions could not say where theirs end.
+    if (engine_.weight_seat() == nullptr) noted.update.versions.clear();
     request.resumed.resize(request.choices);
     for (const ChoiceUpdate& choice : noted.update.choices) {
       ResumedChoice& resumed = request.resumed[choice.index];
@@ -67,6 +69,7 @@ class FramedReply final : public ReplyFormat {
     if (update.choices.empty()) return {};
     if (!state.noted) return word(request, std::move(update));
     if (!state.cached_tokens) add_note(note_prompt(request, update));
+    for (const VersionStart& start : update.versions) add_note(note_version(request, start));
     for (const ChoiceUpdate& choice : update.choices)
       add_note(note_choice(request, choice, state.with_scores));
     const std::string events = word(request, std::move(update));

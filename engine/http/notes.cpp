@@ -85,6 +85,14 @@ Json note_choice(size_t request, const ChoiceUpdate& update, bool with_scores) {
   return note;
 }
 
+Json note_version(size_t request, const VersionStart& start) {
+  return Json::Object{{"request", request},
+                      {"choice", start.choice},
+                      {"first_token", start.first_token},
+                      {"version", start.version},
+                      {"numerics_id", start.numerics_id}};
+}
+
 void read_origin(const Json& note, Origin& origin) {
   origin.request_id = note["id"].as_string(kName);
   origin.created = note["created"].as_int(kName);
@@ -96,6 +104,12 @@ NotedUpdate read_update(const Json& note, std::span<const Request> requests, int
   NotedUpdate noted;
   if (note.is_object()) {
     noted.request = read_below(note["request"], std::ssize(requests));
+    if (const Json& version = note["version"]; !version.is_null()) {
+      noted.update.versions.push_back({read_below(note["choice"], requests[noted.request].choices),
+                                       read_below(note["first_token"]), version.as_string(kName),
+                                       note["numerics_id"].as_string(kName)});
+      return noted;
+    }
     noted.update.cached_tokens = read_below(note["cached"]);
     noted.update.prompt_logprobs = read_tokens(note["scores"], vocabulary);
     return noted;

@@ -16,10 +16,13 @@ Json note_prompt(size_t request, const RequestUpdate& update);
 /// [request, choice, text, tokens], and at its end the finish and stop reasons too. A token is its id, or
 /// `with_scores` [id, logprob, rank, id, logprob, ...], where a logprob is the bits of its float.
 Json note_choice(size_t request, const ChoiceUpdate& update, bool with_scores);
+/// Comes before the first tokens of those weights: {"request", "choice", "first_token", "version",
+/// "numerics_id"}.
+Json note_version(size_t request, const VersionStart& start);
 
 struct NotedUpdate {
   size_t request = 0;
-  RequestUpdate update;  // with one choice, or else about the prompt
+  RequestUpdate update;  // with one choice, or else about the prompt or a version
 };
 
 /// Both throw InputError.

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "cache_manager/lengths.h"
+#include "comm/weight_orders.h"
 #include "common/errors.h"
 #include "common/log.h"
 #include "common/sleep.h"
@@ -10,16 +11,16 @@
 namespace baton {
 namespace {
 
-/// Why streams that `first` began cannot go on with `next`, or an empty string.
-std::string change_of_bits(const WorkerInfo& first, const WorkerInfo& next) {
-  if (next.weights_digest != first.weights_digest) {
+/// Why streams that `last` ran cannot go on with `next`, or an empty string.
+std::string change_of_bits(const WorkerInfo& last, const WorkerInfo& next) {
+  if (next.weights_digest != last.weights_digest) {
     return fmt::format(
         "the weights have changed on disk since the start: their digest is {:016x}, not {:016x}",
-        next.weights_digest, first.weights_digest);
+        next.weights_digest, last.weights_digest);
   }
-  if (next.numerics_id == first.numerics_id) return {};
+  if (next.numerics_id == last.numerics_id) return {};
   return fmt::format("new workers would compute other bits: their numerics id is {}, not {}",
-                     next.numerics_id, first.numerics_id);
+                     next.numerics_id, last.numerics_id);
 }
 
 class ReplaceableExecutor final : public Executor {
@@ -59,6 +60,21 @@ class ReplaceableExecutor final : public Executor {
     if (group_) group_->on_failure(listener);
   }
 
+  void order_weights(const WeightOrder& order, const std::function<void()>& wake) override {
+    next_copy_ = order.kind == WeightOrder::Kind::kSwitch ? std::optional(order.checkpoint) : std::nullopt;
+    group_->order_weights(order, wake);
+  }
+
+  std::optional<WeightOutcome> poll_weights() override {
+    std::optional<WeightOutcome> outcome = group_->poll_weights();
+    if (next_copy_ && outcome && outcome->status == WeightOutcome::Status::kDone) {
+      config_.load.copy = *next_copy_;
+      config_.load.strategy = "normal";
+      info_ = group_->info();
+    }
+    return outcome;
+  }
+
   bool replaceable() const override { return true; }
 
   std::optional<WorkerFailure> replace(std::chrono::milliseconds pause,
@@ -67,7 +83,7 @@ class ReplaceableExecutor final : public Executor {
     sleep_unless_stopped(pause, stop);
     try {
       std::unique_ptr<Executor> group = start_group(stop);
-      if (std::string change = change_of_bits(first_, group->info()); !change.empty()) {
+      if (std::string change = change_of_bits(info_, group->info()); !change.empty()) {
         return WorkerFailure{.message = std::move(change), .lasting = true};
       }
       check_pool(group->info());
@@ -124,12 +140,13 @@ class ReplaceableExecutor final : public Executor {
     }
   }
 
-  const Config config_;
+  Config config_;
   const StartWorkers start_;
   mutable std::mutex mutex_;         // the driving thread changes `group_` under it, and the others read it
   std::unique_ptr<Executor> group_;  // null from the start of a replacement until one has succeeded
   const WorkerInfo first_;
   WorkerInfo info_;
+  std::optional<CheckpointCopy> next_copy_;  // if the last order is a switch
   std::function<void(TransferReport)> on_report_;
   std::function<void()> on_failure_;
 };

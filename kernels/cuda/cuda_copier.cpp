@@ -101,6 +101,11 @@ class CudaCopier final : public Copier {
     return import.buffer;
   }
 
+  Buffer open_foreign(std::string_view handle, size_t bytes) override {
+    side_->enter();
+    return import_foreign(side_, handle, bytes);
+  }
+
   FileDescriptor dma_buf(const Buffer& buffer, size_t bytes) override {
     side_->enter();
     const SideThreads::Turn turn = side_->take_turn();

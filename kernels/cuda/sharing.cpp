@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "common/errors.h"
+#include "common/log.h"
 
 namespace baton::cuda {
 namespace {
@@ -127,6 +128,28 @@ Import import_handle(SideThreads& side, std::string_view text, size_t bytes) {
     throw DeviceError(fmt::format("the shared memory has fewer than the {} bytes that it claims", bytes));
   }
   return {.buffer = Buffer(whole, whole.get() + handle.offset), .seal = whole.get(), .expected = handle.seal};
+}
+
+Buffer import_foreign(const std::shared_ptr<SideThreads>& side, std::string_view text, size_t bytes) {
+  cudaIpcMemHandle_t handle{};
+  if (text.size() != sizeof handle) throw DeviceError("the handle is not one of a GPU's memory");
+  std::memcpy(&handle, text.data(), sizeof handle);
+  const auto close = [side](std::byte* memory) {
+    try {
+      const SideThreads::Turn turn = side->take_turn();
+      cudaIpcCloseMemHandle(memory);
+    } catch (const DeviceError& error) {
+      log::warning("another process's memory stays mapped: {}", error.what());
+    }
+  };
+  Buffer whole;  // goes after the turn
+  const SideThreads::Turn turn = side->take_turn();
+  void* memory = nullptr;
+  check(cudaIpcOpenMemHandle(&memory, handle, cudaIpcMemLazyEnablePeerAccess),
+        "mapping another process's memory");
+  whole = Buffer(static_cast<std::byte*>(memory), close);
+  if (ends_before(memory, bytes)) throw DeviceError(fmt::format("its allocation ends before byte {}", bytes));
+  return whole;
 }
 
 }  // namespace baton::cuda

@@ -31,5 +31,7 @@ struct Import {
 
 /// Throws DeviceError, and leaves the GPU usable, for a handle that is malformed, stale or out of reach.
 Import import_handle(SideThreads& side, std::string_view handle, size_t bytes);
+/// The same for a bare cudaIpcMemHandle_t, which any program may have made. It is closed as the buffer goes.
+Buffer import_foreign(const std::shared_ptr<SideThreads>& side, std::string_view handle, size_t bytes);
 
 }  // namespace baton::cuda

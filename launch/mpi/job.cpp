@@ -83,6 +83,11 @@ void Job::meet(const Config& whole) {
 std::filesystem::path Job::find_model(const Config& whole) {
   meet(whole);
   check_job(whole, cards_);
+  if (whole.load.dynamic && spans_hosts(cards_)) {
+    reject(
+        "--dynamic-load-weight hands weights to the ranks in memory, so they must all be on one host; "
+        "start a server on each, and update each");
+  }
   // A download has deadlines of its own.
   files_ =
       values_in<HostFiles>(ask(wire::encode(Fetch{.digest = spans_hosts(cards_)}), {}, "fetch the model"));

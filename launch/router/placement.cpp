@@ -57,8 +57,11 @@ Placement Placer::choose(std::span<const InstancePtr> instances, const PromptKey
   for (const InstancePtr& instance : instances) {
     if (!instance->healthy || std::ranges::count(tried, instance) > 0) continue;
     if (instance->about.role == server_role()) servers.push_back(instance);
-    if (instance->about.role == Role::kPrefill && splitwise_) prefills.push_back(instance);
+    if (instance->about.role == Role::kPrefill && splitwise_ && !instance->about.paused)
+      prefills.push_back(instance);
   }
+  const auto paused = [](const InstancePtr& server) { return server->about.paused; };
+  if (!std::ranges::all_of(servers, paused)) std::erase_if(servers, paused);
   if (!prompt) return {.server = cheapest(servers, [](const Instance& server) { return server.load; })};
 
   const auto has_partner = [&](const Instance& server) {

@@ -14,7 +14,7 @@ namespace baton::router {
 struct Instance {
   explicit Instance(Registration registration);
 
-  const Registration about;
+  Registration about;  // only its numerics id and `paused` ever change
   PrefixIndex prefixes;
   bool healthy = true;
   bool left = false;       // in good order

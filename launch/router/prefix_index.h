@@ -33,6 +33,10 @@ class PrefixIndex {
   /// How many of the first chunks it holds.
   size_t match(std::span<const uint64_t> chunks) const;
   void add(std::span<const uint64_t> chunks);
+  void clear() {
+    places_.clear();
+    by_age_.clear();
+  }
   size_t size() const { return by_age_.size(); }
 
  private:

@@ -28,7 +28,7 @@ std::string field_of(const Fetched& reply, std::string_view name) {
 
 }  // namespace
 
-Registrar::Registrar(Address router, std::string cluster_key, std::vector<Registration> instances)
+Registrar::Registrar(Address router, std::string cluster_key, Instances instances)
     : router_(std::move(router)),
       key_(std::move(cluster_key)),
       instances_(std::move(instances)),
@@ -40,7 +40,7 @@ Registrar::~Registrar() {
   if (!resolved_ || failed_) return;
   const Deadline deadline = Clock::now() + kLeaveLimit;
   try {
-    for (const Registration& about : instances_) post("/unregister", about, deadline, {});
+    for (const Registration& about : instances_()) post("/unregister", about, deadline, {});
   } catch (const std::exception& failure) {
     log::debug("cannot leave the router at {}: {}", router_.text(), failure.what());
   }
@@ -68,7 +68,7 @@ void Registrar::register_all(const std::stop_token& stop) {
   const std::string host = resolve_address(router_.host);
   // Linux takes a connection to a wildcard to the loopback address.
   resolved_ = Address{host == "0.0.0.0" ? "127.0.0.1" : host == "::" ? "::1" : host, router_.port};
-  for (const Registration& about : instances_) post("/register", about, Clock::now() + kJoinLimit, stop);
+  for (const Registration& about : instances_()) post("/register", about, Clock::now() + kJoinLimit, stop);
 }
 
 Registration Registrar::as_seen_from_router(Registration about) const {

@@ -1,6 +1,7 @@
 // An instance's side of its membership.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -16,9 +17,12 @@ namespace baton::router {
 /// instance for a while. It logs only what has changed since the last time.
 class Registrar {
  public:
+  /// Asked each time, since weights may change.
+  using Instances = std::function<std::vector<Registration>()>;
+
   /// `router` may have a name for its host. Where an instance's host is a wildcard, it gives the address by
   /// which it reaches the router.
-  Registrar(Address router, std::string cluster_key, std::vector<Registration> instances);
+  Registrar(Address router, std::string cluster_key, Instances instances);
   /// Leaves the router, and waits half a second at most for that.
   ~Registrar();
 
@@ -36,7 +40,7 @@ class Registrar {
 
   const Address router_;
   const std::string key_;
-  const std::vector<Registration> instances_;
+  const Instances instances_;
   std::optional<Address> resolved_;  // the router's, at the last attempt
   bool failed_ = false;
   std::jthread thread_;

@@ -89,6 +89,7 @@ Registration Registration::from_json(const Json& body) {
   about.numerics_id = optional_word(body, "numerics_id");
   about.instance_id = optional_word(body, "instance_id");
   about.handover_key = optional_word(body, "handover_key");
+  about.paused = !body["paused"].is_null() && body["paused"].as_bool("paused");
   if (!body["cache_tokens"].is_null())
     about.cache_tokens = read_number(body, "cache_tokens", 0, int64_t{1} << 50);
   return about;
@@ -105,7 +106,8 @@ Json Registration::to_json() const {
                       {"numerics_id", numerics_id},
                       {"instance_id", instance_id},
                       {"cache_tokens", cache_tokens},
-                      {"handover_key", handover_key}};
+                      {"handover_key", handover_key},
+                      {"paused", paused}};
 }
 
 std::string Registration::name() const {

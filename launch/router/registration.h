@@ -30,6 +30,7 @@ struct Registration {
   std::string instance_id;              // new with each start, so a restart is not taken for a reminder
   std::optional<int64_t> cache_tokens;  // that its prefix cache can hold
   std::string handover_key;             // a secret, new with each start
+  bool paused = false;                  // it would hold a request back, or refuse it
 
   bool takes_handovers() const { return !handover_key.empty(); }
 

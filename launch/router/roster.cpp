@@ -12,6 +12,15 @@ std::string title(const Registration& about) {
   return fmt::format("{} instance {}", name_of(about.role), about.name());
 }
 
+/// An instance that has paused or changed its weights is the same one, with the same open requests.
+void follow_weights(Instance& known, const Registration& about) {
+  if (about.instance_id.empty() || about.instance_id != known.about.instance_id) return;
+  known.about.paused = about.paused;
+  if (std::exchange(known.about.numerics_id, about.numerics_id) == about.numerics_id) return;
+  known.prefixes.clear();
+  log::info("{} now has the numerics id {}", title(about), about.numerics_id);
+}
+
 }  // namespace
 
 Roster::Roster(const Options& options, http::Server& server, Upstream& upstream, RouterMetrics& metrics,
@@ -63,6 +72,7 @@ InstancePtr Roster::find(const Registration& about) const {
 
 std::string Roster::admit(const Registration& about) {
   const InstancePtr known = find(about);
+  if (known) follow_weights(*known, about);
   if (known && known->about == about) {
     set_health(known, "");
     return "";

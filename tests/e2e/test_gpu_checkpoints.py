@@ -21,7 +21,11 @@ def assert_near_transformers(server, name, dtype):
 
 @pytest.mark.parametrize(
     ("name", "dtype", "flags"),
-    [("mixed", "bfloat16", []), ("gptq-moe", "float16", ["--enable-expert-parallel"]), ("w8a8", "float16", [])],
+    [
+        ("mixed", "bfloat16", []),
+        ("gptq-moe", "float16", ["--enable-expert-parallel"]),
+        ("w8a8", "float16", []),
+    ],
 )
 def test_scores_and_equal_bits_across_batches_and_ranks(name, dtype, flags):
     common = [QUANTIZED / name, *TOKENIZER, "--dtype", dtype]

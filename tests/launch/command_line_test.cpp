@@ -188,7 +188,8 @@ TEST(CommandLine, AMistakeIsRefusedByName) {
       {"router --health-check-interval-secs 0", "--health-check-interval-secs is 0"},
       {"router --log-level loud", "loud"},
       {"router m", "see 'baton router --help'"},
-      {"serve m --dynamic-load-weight", "--dynamic-load-weight is refused"},
+      {"serve m --load-strategy meta", "only --dynamic-load-weight could bring them"},
+      {"serve m --dynamic-load-weight --load-strategy rsync", "expected one of: normal, meta"},
       {"worker", "--rank"},
   };
   for (const auto& mistake : cases) {

@@ -80,7 +80,7 @@ class DefaultModelLoader final : public ModelLoader {
 
   std::unique_ptr<ModelForCausalLM> load_model(const std::filesystem::path& folder,
                                                const LoadTarget& target) override {
-    ModelSpec spec = read_model_spec(folder);
+    ModelSpec spec = read_model_spec_file(config_file(config_.load, folder));
     spec.headless |= config_.pooling.enabled();
     if (config_.parallel.expert_parallel && spec.experts.layers.empty())
       reject("--enable-expert-parallel needs a mixture of experts, and this {} has none", spec.architecture);
@@ -105,15 +105,26 @@ class DefaultModelLoader final : public ModelLoader {
           std::max<int64_t>(0, target.memory_budget),
           on_gpu ? "; see --gpu-memory-utilization and --tensor-parallel-size" : "");
     }
+    if (empty()) return model;
+    if (target.admit) target.admit(*model);
     if (random() && target.rank == 0) log::warning("the weights are random (--load-format dummy)");
     fill(*model, *state, target);
     return model;
   }
 
  private:
-  bool random() const { return config_.load.load_format == "dummy"; }
   std::string method(const ModelSpec& spec) const {
     return quantization_in_use(spec.quantization, config_.quantization.method);
+  }
+  bool empty() const { return config_.load.strategy == "meta"; }
+  /// A model with no weights is declared as for random ones.
+  bool random() const {
+    return config_.load.copy.weights.empty() && (config_.load.load_format == "dummy" || empty());
+  }
+
+  std::unique_ptr<StateDict> open_files(const std::filesystem::path& folder) const {
+    const CheckpointCopy& copy = config_.load.copy;
+    return copy.weights.empty() ? open_safetensors(folder) : open_safetensors_file(copy.weights, copy.origin);
   }
 
   // Random weights are made in the type that they will be held in, so nothing has to be converted.
@@ -121,11 +132,12 @@ class DefaultModelLoader final : public ModelLoader {
                                           const ModelForCausalLM& model) const {
     const ModelSpec& spec = model.spec();
     if (!random())
-      return view_checkpoint(decode_quantized(open_safetensors(folder), spec.quantization), spec.layout);
+      return view_checkpoint(decode_quantized(open_files(folder), spec.quantization), spec.layout);
     const Parameters& parameters = model.parameters();
+    const std::filesystem::path config = config_file(config_.load, folder);
     const std::optional<DType> flag = float_type_named(config_.model.dtype);
     return make_random_weights(parameters,
-                               parameters.device().weight_type(flag ? *flag : read_declared_type(folder)),
+                               parameters.device().weight_type(flag ? *flag : read_declared_type(config)),
                                spec.quantization);
   }
 
@@ -137,7 +149,9 @@ class DefaultModelLoader final : public ModelLoader {
       // The first filling is good enough to show how to make a better one, and needs no more memory than
       // that.
       BATON_CHECK(target.collectives != nullptr);
-      const InputEnergies energies = measure_inputs(model, *target.collectives, config_, target.progress);
+      InputEnergies energies;
+      target.on_device_thread(
+          [&] { energies = measure_inputs(model, *target.collectives, config_, target.progress); });
       if (model.set_state_dict(state, target.threads, target.progress, energies).digest != report.digest)
         reject("{} changed while it was being quantised", state.origin());
     }
@@ -153,6 +167,10 @@ class DefaultModelLoader final : public ModelLoader {
 };
 
 }  // namespace
+
+std::filesystem::path config_file(const LoadConfig& config, const std::filesystem::path& folder) {
+  return config.copy.config.empty() ? folder / "config.json" : std::filesystem::path(config.copy.config);
+}
 
 std::unique_ptr<ModelLoader> make_model_loader(const Config& config) {
   return std::make_unique<DefaultModelLoader>(config);

@@ -21,6 +21,10 @@ struct LoadTarget {
   int threads = 1;
   std::function<void()> progress;      // called from any of the threads
   Collectives* collectives = nullptr;  // needed with --quantization, which runs the model
+  /// For a load on a thread that does not drive the device. The first gets the model once its tensors have
+  /// passed their checks, and allocates its weights or throws. The second runs what only that thread may.
+  std::function<void(ModelForCausalLM&)> admit;
+  std::function<void(const std::function<void()>&)> on_device_thread = [](const auto& task) { task(); };
 };
 
 class ModelLoader {
@@ -35,10 +39,14 @@ class ModelLoader {
   virtual void load_weights(ModelForCausalLM& model, const std::filesystem::path& folder,
                             const LoadTarget& target) = 0;
 
-  /// Builds one rank's share of the model in `folder`, and fills it.
+  /// Builds one rank's share of the model in `folder`, and fills it, unless the strategy is meta.
+  /// LoadConfig::copy stands in for the folder's files.
   virtual std::unique_ptr<ModelForCausalLM> load_model(const std::filesystem::path& folder,
                                                        const LoadTarget& target) = 0;
 };
+
+/// The config.json that a worker reads.
+std::filesystem::path config_file(const LoadConfig& config, const std::filesystem::path& folder);
 
 /// The loader for `config.load.load_format`.
 std::unique_ptr<ModelLoader> make_model_loader(const Config& config);

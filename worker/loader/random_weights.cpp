@@ -126,8 +126,7 @@ class RandomWeights final : public StateDict {
 
 }  // namespace
 
-DType read_declared_type(const std::filesystem::path& folder) {
-  const std::filesystem::path file = folder / "config.json";
+DType read_declared_type(const std::filesystem::path& file) {
   const Json config = Json::parse_file(file);
   const char* key = config["dtype"].is_null() ? "torch_dtype" : "dtype";
   if (config[key].is_null()) return DType::kBFloat16;

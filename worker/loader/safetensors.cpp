@@ -31,12 +31,15 @@ class Safetensors final : public StateDict {
     if (is_there(folder / kSafetensorsIndexFile)) {
       open_shards(folder);
     } else if (is_there(folder / kSafetensorsFile)) {
-      open_single_file(folder);
+      open_single_file(folder / kSafetensorsFile, folder / kSafetensorsFile);
     } else {
       reject_folder_without_weights(folder);
     }
-    std::ranges::sort(places_, {}, [](const Place& p) -> const std::string& { return p.entry->tensor.name; });
-    for (const Place& place : places_) tensors_.push_back(place.entry->tensor);
+    list_tensors();
+  }
+  Safetensors(const fs::path& file, const std::string& name) {
+    open_single_file(file, name);
+    list_tensors();
   }
 
   std::string origin() const override { return origin_; }
@@ -60,9 +63,14 @@ class Safetensors final : public StateDict {
     const Entry* entry;
   };
 
-  void open_single_file(const fs::path& folder) {
-    origin_ = folder / kSafetensorsFile;
-    const SafetensorsFile& file = files_.emplace_back(origin_);
+  void list_tensors() {
+    std::ranges::sort(places_, {}, [](const Place& p) -> const std::string& { return p.entry->tensor.name; });
+    for (const Place& place : places_) tensors_.push_back(place.entry->tensor);
+  }
+
+  void open_single_file(const fs::path& path, const std::string& name) {
+    origin_ = name;
+    const SafetensorsFile& file = files_.emplace_back(path, name);
     for (const Entry& entry : file.entries()) places_.push_back({&file, &entry});
   }
 
@@ -91,6 +99,10 @@ class Safetensors final : public StateDict {
 
 std::unique_ptr<StateDict> open_safetensors(const fs::path& folder) {
   return std::make_unique<Safetensors>(folder);
+}
+
+std::unique_ptr<StateDict> open_safetensors_file(const fs::path& file, const std::string& name) {
+  return std::make_unique<Safetensors>(file, name);
 }
 
 }  // namespace baton

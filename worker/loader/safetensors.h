@@ -12,5 +12,7 @@ namespace baton {
 /// headers. Data is read on demand and never mapped, so it does not count as this process's memory.
 /// Throws InputError naming the file.
 std::unique_ptr<StateDict> open_safetensors(const std::filesystem::path& folder);
+/// The same for one file, which messages call `name`.
+std::unique_ptr<StateDict> open_safetensors_file(const std::filesystem::path& file, const std::string& name);
 
 }  // namespace baton

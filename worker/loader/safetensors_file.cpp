@@ -116,12 +116,13 @@ void check_tiling(std::vector<Entry>& entries, int64_t position, int64_t file_si
 
 }  // namespace
 
-SafetensorsFile::SafetensorsFile(std::filesystem::path path) : path_(std::move(path)) {
+SafetensorsFile::SafetensorsFile(const std::filesystem::path& path, const std::string& name)
+    : path_(name.empty() ? path.string() : name) {
   struct stat status{};
-  if (::stat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {  // opening a pipe would block
+  if (::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {  // opening a pipe would block
     reject("{} is not a regular file", path_.string());
   }
-  file_ = open_file(path_);
+  file_ = open_file(path);
   const std::string header = read_header(status.st_size);
   try {
     entries_ = parse_header(header, path_.string());

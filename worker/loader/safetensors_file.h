@@ -18,8 +18,8 @@ class SafetensorsFile {
   };
 
   /// Reads the header, and checks that its tensors tile the rest of the file with no gap or overlap.
-  /// Throws InputError naming the file.
-  explicit SafetensorsFile(std::filesystem::path path);
+  /// Throws InputError naming the file, by `name` if that is given.
+  explicit SafetensorsFile(const std::filesystem::path& path, const std::string& name = {});
 
   /// Sorted by name.
   const std::vector<Entry>& entries() const { return entries_; }
@@ -30,7 +30,7 @@ class SafetensorsFile {
  private:
   std::string read_header(int64_t file_size) const;
 
-  std::filesystem::path path_;
+  std::filesystem::path path_;  // as messages give it
   FileDescriptor file_;
   std::vector<Entry> entries_;
 };

@@ -3,8 +3,8 @@
 //   engine   WorkerSetup                 CacheOrder
 //   worker               RunnerProfile              WorkerReady    ... steps, through the queue ...
 //
-// Once it is ready, it may send a TransferReport at any time. A worker that cannot go on sends a WorkerError,
-// at any point, and exits.
+// Once it is ready, it may send a TransferReport at any time, and WeightReports about a WeightOrder. A worker
+// that cannot go on sends a WorkerError, at any point, and exits.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "comm/kv_transfer_wire.h"
+#include "comm/weight_orders.h"
 #include "worker/model_runner_base.h"
 
 namespace baton {
@@ -53,7 +54,7 @@ struct WorkerError {
   bool from_outside = false;  // see WorkerFailure; only the engine sets it
 };
 
-using WorkerReport = std::variant<RunnerProfile, WorkerReady, WorkerError, TransferReport>;
+using WorkerReport = std::variant<RunnerProfile, WorkerReady, WorkerError, TransferReport, WeightReport>;
 
 BATON_WIRE_FIELDS(WorkerSetup, config, folder, sampled_vocabulary, threads, memory_budget, cores, host,
                   reader)

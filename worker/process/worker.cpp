@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "comm/control_socket.h"
 #include "comm/step_codec.h"
 #include "common/errors.h"
 
@@ -72,19 +73,33 @@ std::string Worker::next_message() {
   return std::move(*message);
 }
 
+void Worker::accept(std::string_view message) {
+  if (message.starts_with(kWeightOrderKind)) {
+    next_order_ = wire::decode<WeightOrder>(message.substr(1));
+  } else {
+    next_step_ = decode_message<StepRequest>(message);
+  }
+}
+
 const StepRequest* Worker::peek_next() {
-  if (!next_step_) {
+  if (!next_step_ && !next_order_) {
     const std::optional<std::string> message = line_.receive({}, Clock::now());
     if (!message) return nullptr;
     progress_.add(1);
-    next_step_ = decode_message<StepRequest>(*message);
+    accept(*message);
   }
-  return &*next_step_;
+  return next_step_ ? &*next_step_ : nullptr;
 }
 
 void Worker::run_step() {
-  const StepRequest step =
-      next_step_ ? *std::exchange(next_step_, {}) : decode_message<StepRequest>(next_message());
+  if (!next_step_ && !next_order_) accept(next_message());
+  if (next_order_) {
+    return runner_->execute_order(*std::exchange(next_order_, {}), [&line = line_](WeightReport report) {
+      report.reason.resize(std::min(report.reason.size(), ControlSocket::kMaxBytes / 2));
+      line.report(std::move(report));
+    });
+  }
+  const StepRequest step = *std::exchange(next_step_, {});
   bool masks_due = std::ranges::any_of(step.runs, &Run::masked);
   const auto await_masks = [&] {
     BATON_CHECK(std::exchange(masks_due, false));

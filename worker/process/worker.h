@@ -23,11 +23,13 @@ class Worker {
   /// Without a splitwise role the pool has no ranks, and `report` is never called.
   PoolDescription initialize_cache(int blocks, uint64_t epoch, std::function<void(TransferReport)> report);
 
-  /// Waits for the next step, runs it, and on rank 0 sends its output. Throws PeerTimeout.
+  /// Waits for the next step, runs it, and on rank 0 sends its output. Or else passes on the
+  /// WeightOrder that comes in its place. Throws PeerTimeout.
   void run_step();
 
  private:
   std::string next_message();
+  void accept(std::string_view message);
   const StepRequest* peek_next();
 
   bool has_peers_;
@@ -35,7 +37,9 @@ class Worker {
   Futex& progress_;
   std::unique_ptr<Collectives> collectives_;
   std::unique_ptr<ModelRunnerBase> runner_;
-  std::optional<StepRequest> next_step_;  // received, and not yet run
+  // Received, and not yet run. At most one is set.
+  std::optional<StepRequest> next_step_;
+  std::optional<WeightOrder> next_order_;
 };
 
 }  // namespace baton

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <utility>
 
+#include "engine/http/reply_versions.h"
+
 namespace baton::openai {
 namespace {
 
@@ -46,8 +48,7 @@ class Reply final : public ReplyFormat {
         logprobs_(std::move(tokenizer), options_.tokens_as_ids),
         prompts_(options_.prompts.size()),
         choices_(options_.prompts.size() * options_.choices) {
-    chunk_start_ = "data: " + envelope(is_chat() ? "chat.completion.chunk" : "text_completion").dump();
-    chunk_start_.back() = ',';
+    write_chunk_start();
   }
 
   std::string events(size_t request, RequestUpdate update) override {
@@ -116,14 +117,24 @@ class Reply final : public ReplyFormat {
   void note(size_t request, RequestUpdate& update) {
     if (!update.prompt_logprobs.empty()) prompts_[request].scores = std::move(update.prompt_logprobs);
     prompts_[request].cached_tokens = update.cached_tokens;
+    if (versions_.add(request, update.versions)) write_chunk_start();
+  }
+
+  void write_chunk_start() {
+    chunk_start_ = "data: " + envelope(is_chat() ? "chat.completion.chunk" : "text_completion").dump();
+    chunk_start_.back() = ',';
   }
 
   Json envelope(std::string_view object) const {
-    return Json::Object{{"id", options_.id},
-                        {"object", object},
-                        {"created", options_.created},
-                        {"model", options_.model},
-                        {"system_fingerprint", options_.fingerprint}};
+    Json envelope = Json::Object{{"id", options_.id},
+                                 {"object", object},
+                                 {"created", options_.created},
+                                 {"model", options_.model},
+                                 {"system_fingerprint", options_.fingerprint}};
+    if (versions_.empty()) return envelope;
+    envelope.set("system_fingerprint", versions_.numerics_id());
+    envelope.set("weight_versions", versions_.names());
+    return envelope;
   }
 
   std::string event(const Json& members) const {
@@ -177,6 +188,8 @@ class Reply final : public ReplyFormat {
     choice.set("finish_reason", finish_reason(update.finish));
     choice.set("stop_reason", stop_reason(update));
     if (options_.token_ids) choice.set("token_ids", ids(update.tokens));
+    if (Json starts = versions_.take_starts(request, update.index); !starts.is_null())
+      choice.set("weight_versions", std::move(starts));
     return choice;
   }
 
@@ -228,7 +241,8 @@ class Reply final : public ReplyFormat {
 
   const ReplyOptions options_;
   const LogprobWriter logprobs_;
-  std::string chunk_start_;  // the members that every chunk repeats, written once
+  std::string chunk_start_;  // the members that every chunk repeats, written ahead
+  ReplyVersions versions_;
   std::vector<PromptState> prompts_;
   std::vector<ChoiceState> choices_;
   bool described_prompt_ = false;

@@ -167,7 +167,7 @@ std::vector<Request> make_requests(Fields& fields, Draft& draft, const CallConte
   std::vector<Request> requests;
   for (Prompt& prompt : draft.prompts) {
     Request request = draft.shared;
-    request.id = draft.reply.id + (draft.prompts.size() > 1 ? fmt::format("-{}", requests.size()) : "");
+    request.id = draft.reply.id;
     request.prompt = std::move(prompt.tokens);
     check(engine, request, draft);
     draft.reply.prompts.push_back({.tokens = request.prompt});
