@@ -70,6 +70,7 @@ def plan(bandwidth: float) -> list[Stage]:
         Stage("checkpoints", pytest("checkpoints"), 180),
         Stage("transfer", pytest("transfer"), 240),
         Stage("swap", pytest("swap"), 120),
+        Stage("live", pytest("live"), 120),
         Stage(collectives.name, [collectives], 360),
         *(Stage(program.name, [program], 120) for program in others),
         *map(sanitized, ["memcheck", "racecheck", "synccheck"]),
