@@ -35,15 +35,18 @@ class VectorWeigher {
       if (!ranges[q].empty())
         to_weights(scores_[q], ranges[q], sums[q]).store(rows + (q + 1) * stride_ - kLanes);
     }
-    for (int q = 0; q < count; q += kValueRows)
-      add_values({q, std::min(count, q + kValueRows)}, ranges, rows);
+    add_values(count, ranges, rows);
   }
 
  private:
-  // The queries whose sums for one pair group of a value fit in registers.
-  static constexpr int kValueRows = V::kRegisters >= 32 ? kGroup : 3;
+  // The pair groups in one round of an innermost loop. Only the usual type is worth the code.
+  static constexpr int kUnrolled = std::is_same_v<T, BFloat16> && V::kByteShuffle ? 4 : 1;
   // The pair groups that one turn of the lookahead asks for.
   static constexpr int kTurn = Lookahead::kLines * 64 / int{kPairGroup * sizeof(T)};
+
+  // The lookahead brings a segment only as far as the second-level cache, and keeps the first's queue of
+  // misses long. So a few queries, which wait for every line, ask for it again so many positions ahead.
+  static constexpr int kSoon = 2 * kLanes;
 
   // sums[r][i] += x[r * stride] * one half of the pair group at groups[i] + offset.
   template <int kHalf, int kRows, int kCount>
@@ -61,6 +64,15 @@ class VectorWeigher {
     }
   }
 
+  template <int kRows, int kPanels>
+  BATON_INLINE static void add_keys(const float* queries, int64_t stride, const T* const* panels,
+                                    const T* const* soon, int64_t d, V (&sums)[kRows][kPanels]) {
+    BATON_UNROLL
+    for (int p = 0; kRows < kGroup && p < kPanels; ++p) __builtin_prefetch(soon[p] + d * kLanes);
+    add_terms<0>(queries + d, stride, panels, d * kLanes, sums);
+    add_terms<1>(queries + d + 1, stride, panels, d * kLanes, sums);
+  }
+
   template <int kRows>
   [[gnu::noinline]] void score(const float* queries, int count, Range range) {
     if constexpr (kRows > 1) {
@@ -68,17 +80,25 @@ class VectorWeigher {
     }
     constexpr int kPanels = V::kRegisters >= 32 || kRows <= 2 ? 2 : 1;
     const int64_t dim = dim_, stride = stride_;
+    const Range whole = whole_groups(range);
     for (int first = range.begin & -(kPanels * kLanes); first < range.end; first += kPanels * kLanes) {
-      const T* panels[kPanels];
-      std::copy_n(segment_.panels + first / kLanes, kPanels, panels);
+      const T *panels[kPanels], *soon[kPanels];
+      BATON_UNROLL
+      for (int p = 0; p < kPanels; ++p) {
+        const int later = first + p * kLanes + kSoon;  // after the last keys come the first values
+        panels[p] = segment_.panels[first / kLanes + p];
+        soon[p] = later < whole.end ? segment_.panels[later / kLanes] : segment_.values[later - whole.size()];
+      }
       V sums[kRows][kPanels];
       BATON_UNROLL
       for (int i = 0; i < kRows * kPanels; ++i) sums[i / kPanels][i % kPanels] = V::all(0);
-      for (int64_t d = 0; d < dim; d += 2) {
+      int64_t d = 0;
+      for (; d + 2 * kUnrolled <= dim; d += 2 * kUnrolled) {
         if (d % (2 * kTurn / kPanels) == 0) ahead_.fetch(1);
-        add_terms<0>(queries + d, stride, panels, d * kLanes, sums);
-        add_terms<1>(queries + d + 1, stride, panels, d * kLanes, sums);
+        BATON_UNROLL
+        for (int64_t i = 0; i < kUnrolled; ++i) add_keys(queries, stride, panels, soon, d + 2 * i, sums);
       }
+      for (; kUnrolled > 1 && d < dim; d += 2) add_keys(queries, stride, panels, soon, d, sums);
       BATON_UNROLL
       for (int64_t i = 0; i < int64_t{kRows} * kPanels; ++i)
         sums[i / kPanels][i % kPanels].store(scores_[i / kPanels] + first + i % kPanels * kLanes);
@@ -113,16 +133,19 @@ class VectorWeigher {
   }
 
   // Positions that all of the queries see are taken together; those before and after, query by query.
-  void add_values(Range queries, const Range* ranges, float* rows) {
-    const Range shared{ranges[queries.end - 1].begin, ranges[queries.begin].end};
+  void add_values(int count, const Range* ranges, float* rows) {
+    const Range shared{ranges[count - 1].begin, ranges[0].end};
     if (shared.empty()) {
-      for (int q = queries.begin; q < queries.end; ++q) add_range<1>(q, 1, ranges[q], rows);
+      for (int q = 0; q < count; ++q) add_range<1>(q, 1, ranges[q], rows);
       return;
     }
-    for (int q = queries.begin; q < queries.end; ++q)
-      add_range<1>(q, 1, {ranges[q].begin, shared.begin}, rows);
-    add_range<kValueRows>(queries.begin, queries.size(), shared, rows);
-    for (int q = queries.begin; q < queries.end; ++q) add_range<1>(q, 1, {shared.end, ranges[q].end}, rows);
+    for (int q = 0; q < count; ++q) {
+      if (ranges[q].begin < shared.begin) add_range<1>(q, 1, {ranges[q].begin, shared.begin}, rows);
+    }
+    add_range<kGroup>(0, count, shared, rows);
+    for (int q = 0; q < count; ++q) {
+      if (shared.end < ranges[q].end) add_range<1>(q, 1, {shared.end, ranges[q].end}, rows);
+    }
   }
 
   // rows += weights x values, for `count` queries from `first` on.
@@ -132,28 +155,50 @@ class VectorWeigher {
       if (count < kRows) return add_range<kRows - 1>(first, count, range, rows);
     }
     if (range.empty()) return;
+    for (int64_t d = 0; d < stride_ - kLanes; d += kPairGroup) {
+      float* const sums = rows + first * stride_ + d;
+      if constexpr (V::kRegisters >= 32 || kRows <= 3) {
+        add_halves<kRows, 0, 2>(scores_[first], range, d, sums);
+      } else {
+        add_halves<kRows, 0, 1>(scores_[first], range, d, sums);
+        add_halves<kRows, 1, 1>(scores_[first], range, d, sums + kLanes);
+      }
+    }
+  }
+
+  // The same for as many halves of the pair group at `d` as the registers have room for.
+  template <int kRows, int kFirst, int kHalves>
+  BATON_INLINE void add_halves(const float* weights, Range range, int64_t d, float* out) {
     const int64_t stride = stride_;
-    for (int64_t d = 0; d < stride - kLanes; d += kPairGroup) {
-      float* const sums = rows + first * stride + d;
-      V low[kRows][1], high[kRows][1];
+    V sums[kHalves][kRows][1];
+    BATON_UNROLL
+    for (int64_t i = 0; i < int64_t{kHalves} * kRows; ++i)
+      sums[i / kRows][i % kRows][0] = V::load(out + i % kRows * stride + i / kRows * kLanes);
+    int64_t first = range.begin;
+    for (const int64_t last = range.end - kUnrolled; first <= last; first += kUnrolled) {
+      if (first % (2 * kTurn / kHalves) < kUnrolled) ahead_.fetch(1);
+      const T* const* soon = segment_.values + std::min(first + kSoon, last);
       BATON_UNROLL
-      for (int r = 0; r < kRows; ++r) {
-        low[r][0] = V::load(sums + r * stride);
-        high[r][0] = V::load(sums + r * stride + kLanes);
-      }
-      for (int64_t i = range.begin; i < range.end; ++i) {
-        if (i % kTurn == 0) ahead_.fetch(1);
-        const float* weights = scores_[first] + i;
-        add_terms<0>(weights, kSegment, segment_.values + i, d, low);
-        // Hides that these are the same weights. The compiler would keep them all, and spill sums.
-        if constexpr (V::kRegisters < 32) asm("" : "+r"(weights));
-        add_terms<1>(weights, kSegment, segment_.values + i, d, high);
-      }
-      BATON_UNROLL
-      for (int r = 0; r < kRows; ++r) {
-        low[r][0].store(sums + r * stride);
-        high[r][0].store(sums + r * stride + kLanes);
-      }
+      for (int i = 0; kRows < kGroup && kFirst == 0 && i < kUnrolled; ++i) __builtin_prefetch(soon[i] + d);
+      add_positions<kUnrolled, kFirst>(weights + first, segment_.values + first, d, sums);
+    }
+    for (; kUnrolled > 1 && first < range.end; ++first)
+      add_positions<1, kFirst>(weights + first, segment_.values + first, d, sums);
+    BATON_UNROLL
+    for (int64_t i = 0; i < int64_t{kHalves} * kRows; ++i)
+      sums[i / kRows][i % kRows][0].store(out + i % kRows * stride + i / kRows * kLanes);
+  }
+
+  template <int kCount, int kFirst, int kHalves, int kRows>
+  BATON_INLINE static void add_positions(const float* weights, const T* const* values, int64_t d,
+                                         V (&sums)[kHalves][kRows][1]) {
+    const float* again = weights;
+    // Hides that these are the same weights. The compiler would keep them all, and spill sums.
+    if constexpr (V::kRegisters < 32 && kHalves == 2) asm("" : "+r"(again));
+    BATON_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      add_terms<kFirst>(weights + i, kSegment, values + i, d, sums[0]);
+      if constexpr (kHalves == 2) add_terms<1>(again + i, kSegment, values + i, d, sums[1]);
     }
   }
 
