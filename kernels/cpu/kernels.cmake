@@ -38,6 +38,13 @@ function(baton_cpu_kernels target isa)
   target_sources(${target} PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
 endfunction()
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # That pass works out each row's address from the one before, at an instruction each in the innermost loops.
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cpu/dense/kernels.cpp
+                              ${PROJECT_SOURCE_DIR}/kernels/cpu/attention/kernels.cpp
+                              PROPERTIES COMPILE_OPTIONS -fno-tree-slsr)
+endif()
+
 baton_cpu_kernels(baton_kernels portable VECTOR Portable HEADER scalar.h BYTES Portable FAMILIES dense attention rows grouped)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 avx2,fma,f16c)

@@ -31,10 +31,34 @@ class PanelReader {
 
   /// Writes the next step's plain weights.
   BATON_INLINE void read(BFloat16* to) {
-    auto* bytes = reinterpret_cast<uint8_t*>(to);
     if (fourth_ == nullptr) [[likely]] {
-      V::expand(next_, next_ + plane_, next_ + 2 * plane_, table_, bytes);
-    } else {
+      BATON_UNROLL
+      for (int unit = 0; unit < kStepLines; ++unit) {
+        expand<0>(unit, to);
+        expand<1>(unit, to);
+      }
+    }
+    end_step(to);
+  }
+
+  /// The same in parts, to go between other work: both halves of each unit, and then end_step.
+  template <int kHalf>
+  BATON_INLINE void expand(int64_t unit, BFloat16* to) const {
+    const uint8_t* line = next_ + unit * kLine;
+    V::template expand<kHalf>(line + kHalf * plane_, line + 2 * plane_, table_,
+                              reinterpret_cast<uint8_t*>(to + unit * kUnitWeights + int64_t{kHalf} * kLine));
+  }
+
+  /// Asks for a later unit, counted from the next step's first.
+  BATON_INLINE void prefetch(int64_t unit) const {
+    BATON_UNROLL
+    for (int plane = 0; plane < 3; ++plane) __builtin_prefetch(next_ + unit * kLine + plane * plane_);
+  }
+
+  /// Writes the weights that the table does not give.
+  BATON_INLINE void end_step(BFloat16* to) {
+    auto* bytes = reinterpret_cast<uint8_t*>(to);
+    if (fourth_ != nullptr) [[unlikely]] {
       for (int64_t plane = 0; plane < 4; ++plane) {
         const uint8_t* from = plane < 3 ? next_ + plane * plane_ : fourth_;
         BATON_UNROLL

@@ -107,7 +107,7 @@ void DenseProducts::multiply_in_vectors(const Matmul& op) {
   const Panels panels = weights_.panels(op.weights);
   const auto matmul = panels.compact() ? kernels_.matmul_compact : kernels_.matmul;
   const int bands = ceil_div(op.x.rows, kBandRows);
-  for_pieces(pool_, bands, panels.count, kPanelRun, [&](int band, Range some, int) {
+  for_pieces(pool_, bands, panels.count, kernels_.panel_run, [&](int band, Range some, int) {
     matmul(op, share_in_units(op.x.rows, kTileRows, bands, band), some);
   });
 }

@@ -5,7 +5,7 @@
 
 BATON_BEGIN_TARGET
 #include BATON_VECTOR_HEADER
-#include "kernels/cpu/dense/vector_product_inl.h"
+#include "kernels/cpu/dense/compact_product_inl.h"
 #ifdef BATON_TILES
 #include BATON_TILES_HEADER
 #include "kernels/cpu/dense/tile_product_inl.h"
@@ -18,6 +18,7 @@ using V = BATON_VECTOR;
 
 extern constinit const DenseKernels kDense{
     .prefers_compact = V::kByteShuffle,
+    .panel_run = group_panels<V>(kTileRows),
     .compress = compress_panel<V>,
     .read_panel = read_panel<V>,
     .round_row = V::kBf16Dot ? round_row<V> : nullptr,

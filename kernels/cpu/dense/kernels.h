@@ -6,7 +6,6 @@
 namespace baton::cpu {
 
 inline constexpr int kBandRows = 96;  // the most rows for one call of matmul: they stay in the cache
-inline constexpr int kPanelRun = 4;   // matmul works best on a multiple of this many panels
 inline constexpr int kTileHeight = 16;
 
 /// How results reach `out`.
@@ -30,6 +29,8 @@ struct TileProduct {
 struct DenseKernels {
   /// Whether compact panels are faster than plain ones.
   bool prefers_compact;
+  /// matmul and matmul_compact work best on a multiple of this many panels.
+  int panel_run;
   /// Makes a compact panel from a plain one, except for the header's `spill`. False if it has to spill.
   bool (*compress)(const BFloat16* plain, const Panels& panels, int panel);
   void (*read_panel)(const Panels& panels, int panel, BFloat16* plain);

@@ -16,10 +16,8 @@ struct Tile {
   int64_t x_stride;
   const W* panels;  // adjacent
   int inputs;
-  float* sums;  // 16 columns for each panel
-  int64_t sums_stride;
+  float* sums;  // 16 columns for each panel, in rows kSumsStride apart
   /// For each panel, one line is prefetched with every two inputs, `prefetch_step` bytes after the last.
-  /// With no address, nothing is.
   const std::byte* prefetch;
   int prefetch_step;
   int64_t panel_stride = panel_size(inputs);           // elements
@@ -27,18 +25,60 @@ struct Tile {
   bool resume = false;                                 // goes on from what `sums` holds
 };
 
-template <class V, int kHalf, int kRows, int kPanels, class W>
+/// Adds the products of x[kHalf].
+template <int kHalf, class V, int kRows, int kPanels, class W>
 BATON_INLINE void add_input(const float* x, int64_t x_stride, const W* group, int64_t panel_stride,
                             V (&sums)[kRows][kPanels]) {
   V weights[kPanels];
   BATON_UNROLL
   for (int r = 0; r < kRows; ++r) {
-    const V input = V::all(x[r * x_stride]);
+    const V input = V::all(x[r * x_stride + kHalf]);
     BATON_UNROLL
     for (int p = 0; p < kPanels; ++p) {
       if (r == 0) weights[p] = V::template load_half<kHalf>(group + p * panel_stride);
       sums[r][p].add_product(input, weights[p]);
     }
+  }
+}
+
+/// Adds the products of two inputs.
+template <class V, int kRows, int kPanels, class X, class W>
+BATON_INLINE void add_pair(const X* x, int64_t x_stride, const W* group, int64_t panel_stride,
+                           V (&sums)[kRows][kPanels]) {
+  if constexpr (std::is_same_v<X, BFloat16>) {
+    BATON_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      BATON_UNROLL
+      for (int p = 0; p < kPanels; ++p)
+        sums[r][p] = V::dot(x + r * x_stride, group + p * panel_stride, sums[r][p]);
+    }
+  } else {
+    add_input<0>(x, x_stride, group, panel_stride, sums);
+    add_input<1>(x, x_stride, group, panel_stride, sums);
+  }
+}
+
+template <class V, int kRows, int kPanels, class X, class W>
+BATON_INLINE void open_sums(const Tile<X, W>& tile, V (&sums)[kRows][kPanels]) {
+  BATON_UNROLL
+  for (auto& row : sums) {
+    BATON_UNROLL
+    for (V& sum : row) sum = V::all(0);
+  }
+  if (!tile.resume) return;
+  BATON_UNROLL
+  for (int64_t r = 0; r < kRows; ++r) {
+    BATON_UNROLL
+    for (int64_t p = 0; p < kPanels; ++p) sums[r][p] = V::load(tile.sums + r * kSumsStride + p * kLanes);
+  }
+}
+
+template <class V, int kRows, int kPanels>
+BATON_INLINE void store_sums(const V (&sums)[kRows][kPanels], float* to) {
+  BATON_UNROLL
+  for (int64_t r = 0; r < kRows; ++r) {
+    BATON_UNROLL
+    for (int64_t p = 0; p < kPanels; ++p) sums[r][p].store(to + r * kSumsStride + p * kLanes);
   }
 }
 
@@ -49,54 +89,23 @@ template <class V, int kRows, int kPanels, class X, class W>
   const int prefetch_step = tile.prefetch_step;
   constexpr bool kDot = std::is_same_v<X, BFloat16>;  // x is then padded to whole pairs
   V sums[kRows][kPanels];
-  BATON_UNROLL
-  for (auto& row : sums) {
-    BATON_UNROLL
-    for (V& sum : row) sum = V::all(0);
-  }
-  if (tile.resume) {
-    BATON_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      BATON_UNROLL
-      for (int64_t p = 0; p < kPanels; ++p)
-        sums[r][p] = V::load(tile.sums + r * tile.sums_stride + p * kLanes);
-    }
-  }
-
+  open_sums(tile, sums);
   const X* x = tile.x;
   const W* group = tile.panels;
   const std::byte* prefetch = tile.prefetch;
   for (const X* end = x + ((tile.inputs + kDot) & ~1); x != end; x += 2, group += kPairGroup) {
-    if (prefetch != nullptr) {
-      BATON_UNROLL
-      for (int p = 0; p < kPanels; ++p) {
-        __builtin_prefetch(prefetch + p * prefetch_stride, 0, 2);
-        if constexpr (sizeof(W) == 4) __builtin_prefetch(prefetch + p * prefetch_stride + 64, 0, 2);
-      }
-      prefetch += prefetch_step;
+    BATON_UNROLL
+    for (int p = 0; p < kPanels; ++p) {
+      __builtin_prefetch(prefetch + p * prefetch_stride, 0, 2);
+      if constexpr (sizeof(W) == 4) __builtin_prefetch(prefetch + p * prefetch_stride + 64, 0, 2);
     }
-    if constexpr (kDot) {
-      BATON_UNROLL
-      for (int r = 0; r < kRows; ++r) {
-        BATON_UNROLL
-        for (int p = 0; p < kPanels; ++p)
-          sums[r][p] = V::dot(x + r * x_stride, group + p * panel_stride, sums[r][p]);
-      }
-    } else {
-      add_input<V, 0>(x, x_stride, group, panel_stride, sums);
-      add_input<V, 1>(x + 1, x_stride, group, panel_stride, sums);
-    }
+    prefetch += prefetch_step;
+    add_pair(x, x_stride, group, panel_stride, sums);
   }
   if constexpr (!kDot) {
-    if (tile.inputs % 2 != 0) add_input<V, 0>(x, x_stride, group, panel_stride, sums);
+    if (tile.inputs % 2 != 0) add_input<0>(x, x_stride, group, panel_stride, sums);
   }
-  float* const out = tile.sums;
-  const int64_t out_stride = tile.sums_stride;
-  BATON_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    BATON_UNROLL
-    for (int64_t p = 0; p < kPanels; ++p) sums[r][p].store(out + r * out_stride + p * kLanes);
-  }
+  store_sums(sums, tile.sums);
 }
 
 /// The panels that a tile of `rows` rows takes at once: enough sums to keep the multipliers busy, and few

@@ -29,10 +29,15 @@ struct Avx2 {
   }
   template <int kHalf>
   BATON_INLINE static Avx2 load_half(const BFloat16* group) {
+    // A masked load is one instruction, and a shifted one two. So the upper lanes' first half is read from
+    // one element earlier, which for the lower lanes would lie outside the group.
+    const __m256 high = upper_halves(group + kLanes - 1 + kHalf);
+    if constexpr (kHalf == 1) return {upper_halves(group), high};
     // Hides that both halves come from one place. The compiler would load it once, and spill a sum to hold
     // it.
-    if constexpr (kHalf == 1) asm("" : "+r"(group));
-    return {half_of<kHalf>(group), half_of<kHalf>(group + kLanes)};
+    __m256i pairs;
+    asm("vmovdqu %1, %0" : "=x"(pairs) : "m"(*reinterpret_cast<const __m256i_u*>(group)));
+    return {_mm256_castsi256_ps(_mm256_slli_epi32(pairs, 16)), high};
   }
   template <int kHalf>
   BATON_INLINE static Avx2 load_half(const int8_t* group) {
@@ -61,8 +66,8 @@ struct Avx2 {
     return {_mm256_fmadd_ps(a.low, b.low, c.low), _mm256_fmadd_ps(a.high, b.high, c.high)};
   }
   BATON_INLINE void add_product(Avx2 a, Avx2 b) {
-    asm volatile("vfmadd231ps %2, %1, %0" : "+x"(low) : "x"(a.low), "x"(b.low));
-    asm volatile("vfmadd231ps %2, %1, %0" : "+x"(high) : "x"(a.high), "x"(b.high));
+    asm volatile("vfmadd231ps %2, %1, %0" : "+&x"(low) : "x"(a.low), "x"(b.low));
+    asm volatile("vfmadd231ps %2, %1, %0" : "+&x"(high) : "x"(a.high), "x"(b.high));
   }
   BATON_INLINE static Avx2 max(Avx2 a, Avx2 b) {
     return {_mm256_max_ps(a.low, b.low), _mm256_max_ps(a.high, b.high)};
@@ -76,31 +81,27 @@ struct Avx2 {
             _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(high), 23))};
   }
 
-  BATON_INLINE static void expand(const uint8_t* first, const uint8_t* second, const uint8_t* codes,
-                                  const uint8_t* table, uint8_t* to) {
-    const __m256i highs =
-        _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(table)));
+  template <int kHalf>
+  BATON_INLINE static void expand(const uint8_t* lows, const uint8_t* codes, const uint8_t* table,
+                                  uint8_t* to) {
     BATON_UNROLL
-    for (int64_t i = 0; i < 8; ++i) {
+    for (int64_t i = 0; i < 2; ++i) {
+      // Loaded again each time, since a full tile of sums leaves no register to keep it in.
+      asm volatile("" : "+r"(table));
+      const __m256i highs =
+          _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(table)));
       const __m256i nibbles = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(codes) + i);
-      BATON_UNROLL
-      for (int64_t half = 0; half < 2; ++half) {
-        const __m256i code = (half == 0 ? nibbles : _mm256_srli_epi16(nibbles, 4)) & _mm256_set1_epi8(15);
-        const __m256i high = _mm256_shuffle_epi8(highs, code);
-        const __m256i low =
-            _mm256_loadu_si256(reinterpret_cast<const __m256i*>(half == 0 ? first : second) + i);
-        __m256i* out = reinterpret_cast<__m256i*>(to) + i / 2 * 8 + half * 4 + i % 2;
-        _mm256_storeu_si256(out, _mm256_unpacklo_epi8(low, high));
-        _mm256_storeu_si256(out + 2, _mm256_unpackhi_epi8(low, high));
-      }
+      const __m256i code = (kHalf == 0 ? nibbles : _mm256_srli_epi16(nibbles, 4)) & _mm256_set1_epi8(15);
+      const __m256i high = _mm256_shuffle_epi8(highs, code);
+      const __m256i low = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(lows) + i);
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(to) + i, _mm256_unpacklo_epi8(low, high));
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(to) + i + 2, _mm256_unpackhi_epi8(low, high));
     }
   }
 
-  template <int kHalf>
-  BATON_INLINE static __m256 half_of(const BFloat16* from) {
+  BATON_INLINE static __m256 upper_halves(const BFloat16* from) {
     const __m256i pairs = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
-    return _mm256_castsi256_ps(kHalf == 0 ? _mm256_slli_epi32(pairs, 16)
-                                          : _mm256_and_si256(pairs, _mm256_set1_epi32(-0x10000)));
+    return _mm256_castsi256_ps(_mm256_and_si256(pairs, _mm256_set1_epi32(-0x10000)));
   }
 };
 

@@ -82,21 +82,15 @@ struct Avx512 {
     return {_mm512_castsi512_ps(_mm512_slli_epi32(_mm512_castps_si512(lanes), 23))};
   }
 
-  BATON_INLINE static void expand(const uint8_t* first, const uint8_t* second, const uint8_t* codes,
-                                  const uint8_t* table, uint8_t* to) {
+  template <int kHalf>
+  BATON_INLINE static void expand(const uint8_t* lows, const uint8_t* codes, const uint8_t* table,
+                                  uint8_t* to) {
     const __m512i highs = _mm512_broadcast_i32x4(_mm_loadu_si128(reinterpret_cast<const __m128i*>(table)));
-    BATON_UNROLL
-    for (int i = 0; i < 256; i += 64) {
-      const __m512i nibbles = _mm512_loadu_si512(codes + i);
-      BATON_UNROLL
-      for (int half = 0; half < 2; ++half, to += 128) {
-        const __m512i code = (half == 0 ? nibbles : _mm512_srli_epi16(nibbles, 4)) & _mm512_set1_epi8(15);
-        const __m512i high = _mm512_shuffle_epi8(highs, code);
-        const __m512i low = _mm512_loadu_si512((half == 0 ? first : second) + i);
-        _mm512_storeu_si512(to, _mm512_unpacklo_epi8(low, high));
-        _mm512_storeu_si512(to + 64, _mm512_unpackhi_epi8(low, high));
-      }
-    }
+    const __m512i nibbles = _mm512_loadu_si512(codes), low = _mm512_loadu_si512(lows);
+    const __m512i code = (kHalf == 0 ? nibbles : _mm512_srli_epi16(nibbles, 4)) & _mm512_set1_epi8(15);
+    const __m512i high = _mm512_shuffle_epi8(highs, code);
+    _mm512_storeu_si512(to, _mm512_unpacklo_epi8(low, high));
+    _mm512_storeu_si512(to + 64, _mm512_unpackhi_epi8(low, high));
   }
 
   BATON_INLINE static Avx512 dot(const BFloat16* x, const BFloat16* group, Avx512 sum)

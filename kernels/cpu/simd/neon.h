@@ -87,20 +87,16 @@ struct Neon {
     return each([](float32x4_t x) { return vreinterpretq_f32_u32(vreinterpretq_u32_f32(x) << 23); }, *this);
   }
 
-  BATON_INLINE static void expand(const uint8_t* first, const uint8_t* second, const uint8_t* codes,
-                                  const uint8_t* table, uint8_t* to) {
+  template <int kHalf>
+  BATON_INLINE static void expand(const uint8_t* lows, const uint8_t* codes, const uint8_t* table,
+                                  uint8_t* to) {
     const uint8x16_t highs = vld1q_u8(table);
     BATON_UNROLL
-    for (int64_t i = 0; i < 16; ++i) {
-      const uint8x16_t nibbles = vld1q_u8(codes + 16 * i);
-      BATON_UNROLL
-      for (int64_t half = 0; half < 2; ++half) {
-        const uint8x16_t high = vqtbl1q_u8(highs, half == 0 ? nibbles & 15 : nibbles >> 4);
-        const uint8x16_t low = vld1q_u8((half == 0 ? first : second) + 16 * i);
-        uint8_t* out = to + i / 4 * 256 + half * 128 + i % 4 * 16;
-        vst1q_u8(out, vzip1q_u8(low, high));
-        vst1q_u8(out + 64, vzip2q_u8(low, high));
-      }
+    for (int64_t i = 0; i < 64; i += 16) {
+      const uint8x16_t nibbles = vld1q_u8(codes + i), low = vld1q_u8(lows + i);
+      const uint8x16_t high = vqtbl1q_u8(highs, kHalf == 0 ? nibbles & 15 : nibbles >> 4);
+      vst1q_u8(to + i, vzip1q_u8(low, high));
+      vst1q_u8(to + i + 64, vzip2q_u8(low, high));
     }
   }
 

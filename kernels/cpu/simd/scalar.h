@@ -106,15 +106,14 @@ struct Scalar {
     return each([&](int i) { return std::bit_cast<float>(std::bit_cast<uint32_t>(lanes[i]) << 23); });
   }
 
-  /// Restores 512 bfloat16 weights from 256 bytes of each plane of a compact panel (dense/panels.h).
-  static void expand(const uint8_t* first, const uint8_t* second, const uint8_t* codes, const uint8_t* table,
-                     uint8_t* to) {
-    for (int unit = 0; unit < 256; unit += 64) {
-      for (int weight = 0; weight < 128; ++weight) {
-        const int byte = unit + (weight & 24) * 2 + (weight & 32) / 4 + (weight & 7);
-        *to++ = weight < 64 ? first[byte] : second[byte];
-        *to++ = table[weight < 64 ? codes[byte] & 15 : codes[byte] >> 4];
-      }
+  /// Restores 64 bfloat16 weights, one half of a unit of a compact panel (dense/panels.h), from a line of
+  /// their low bytes and the unit's line of codes.
+  template <int kHalf>
+  static void expand(const uint8_t* lows, const uint8_t* codes, const uint8_t* table, uint8_t* to) {
+    for (int weight = 0; weight < 64; ++weight) {
+      const int byte = (weight & 24) * 2 + (weight & 32) / 4 + (weight & 7);
+      *to++ = lows[byte];
+      *to++ = table[kHalf == 0 ? codes[byte] & 15 : codes[byte] >> 4];
     }
   }
 
