@@ -6,14 +6,20 @@
 
 namespace baton::cpu {
 
-/// Reads a panel of either kind, step after step.
+/// Three planes give many short streams from memory, which suits Intel's servers. A Zen 3 loses a fifth of
+/// its bandwidth on them, and wants a few long ones. So the path that can multiply as it expands interleaves
+/// them.
+template <class V>
+constexpr bool kInterleaved = requires(V sum) { sum.template add_expanded<0>({}, {}, {}, {}); };
+
+/// Reads a panel step after step. Without kInterleaved, that may be a plain one.
 template <class V>
 class PanelReader {
  public:
   PanelReader() = default;
-  BATON_INLINE PanelReader(const Panels& panels, int panel, int step) : place_(step * kStepWeights) {
+  BATON_INLINE PanelReader(const Panels& panels, int panel, int step = 0) : place_(step * kStepWeights) {
     static constexpr Patch kNoPatch{};
-    if (!panels.compact()) {
+    if (!kInterleaved<V> && !panels.compact()) {
       plane_ = kStepBytes;
       advance_ = 4 * plane_;
       next_ = panels.at(panel) + step * advance_;
@@ -23,8 +29,8 @@ class PanelReader {
     }
     auto* header = panels.at<CompactHeader>(panel);
     plane_ = panels.plane_bytes();
-    next_ = panels.at(panel) + panels.header_bytes + step * advance_;
-    fourth_ = header->spill != nullptr ? header->spill + step * advance_ : nullptr;
+    next_ = panels.at(panel) + panels.offset(step, 0);
+    fourth_ = header->spill != nullptr ? header->spill + int64_t{step} * kStepBytes : nullptr;
     table_ = header->table;
     for (patch_ = header->patches(); patch_is_behind();) ++patch_;
   }
@@ -45,14 +51,15 @@ class PanelReader {
   template <int kHalf>
   BATON_INLINE void expand(int64_t unit, BFloat16* to) const {
     const uint8_t* line = next_ + unit * kLine;
-    V::template expand<kHalf>(line + kHalf * plane_, line + 2 * plane_, table_,
+    V::template expand<kHalf>(line + kHalf * gap(), line + 2 * gap(), table_,
                               reinterpret_cast<uint8_t*>(to + unit * kUnitWeights + int64_t{kHalf} * kLine));
   }
 
-  /// Asks for a later unit, counted from the next step's first.
+  /// Asks for as many bytes as a unit has, so many units past the next step's start.
   BATON_INLINE void prefetch(int64_t unit) const {
     BATON_UNROLL
-    for (int plane = 0; plane < 3; ++plane) __builtin_prefetch(next_ + unit * kLine + plane * plane_);
+    for (int64_t i = 0; i < 3; ++i)
+      __builtin_prefetch(next_ + (kInterleaved<V> ? (3 * unit + i) * kLine : unit * kLine + i * plane_));
   }
 
   /// Writes the weights that the table does not give.
@@ -60,20 +67,21 @@ class PanelReader {
     auto* bytes = reinterpret_cast<uint8_t*>(to);
     if (fourth_ != nullptr) [[unlikely]] {
       for (int64_t plane = 0; plane < 4; ++plane) {
-        const uint8_t* from = plane < 3 ? next_ + plane * plane_ : fourth_;
+        const uint8_t* from = plane < 3 ? next_ + plane * gap() : fourth_;
         BATON_UNROLL
         for (int i = 0; i < kStepBytes; i += kLine)
           std::memcpy(bytes + plane * kStepBytes + i, from + i, kLine);
       }
-      fourth_ += advance_;
+      fourth_ += kInterleaved<V> ? kStepBytes : advance_;
     }
-    next_ += advance_;
+    next_ += kInterleaved<V> ? int64_t{3} * kStepBytes : advance_;
     for (place_ += kStepWeights; patch_is_behind(); ++patch_) {
       bytes[(patch_->place - 1U) % kStepWeights * 2 + 1] = patch_->high_byte;
     }
   }
 
  private:
+  BATON_INLINE int64_t gap() const { return kInterleaved<V> ? kStepBytes : plane_; }
   BATON_INLINE bool patch_is_behind() const { return patch_->place - 1U < place_; }
 
   const uint8_t *next_ = nullptr, *fourth_ = nullptr, *table_ = nullptr;
@@ -142,9 +150,9 @@ template <class V>
 bool encode_panel(const BFloat16* plain, const Panels& panels, int panel, Magnitudes table) {
   auto* header = panels.at<CompactHeader>(panel);
   Patch *patch = header->patches(), *const last = patch + panels.patch_room() - 1;
-  const int64_t plane = panels.plane_bytes();
-  uint8_t* to = panels.at(panel) + panels.header_bytes;
-  for (int first = 0; first < panels.weights(); first += kUnitWeights, to += kLine) {
+  const int64_t plane = panels.offset(0, 1) - panels.offset(0, 0);
+  for (int first = 0; first < panels.weights(); first += kUnitWeights) {
+    uint8_t* to = panels.at(panel) + panels.offset(first / kStepWeights, 0) + first % kStepWeights / 2;
     alignas(kLine) uint16_t weights[kUnitWeights];
     alignas(kLine) uint8_t lows[kUnitWeights], codes[kUnitWeights], misses[kUnitWeights];
     BATON_UNROLL

@@ -107,9 +107,10 @@ void DenseProducts::multiply_in_vectors(const Matmul& op) {
   const Panels panels = weights_.panels(op.weights);
   const auto matmul = panels.compact() ? kernels_.matmul_compact : kernels_.matmul;
   const int bands = ceil_div(op.x.rows, kBandRows);
-  for_pieces(pool_, bands, panels.count, kernels_.panel_run, [&](int band, Range some, int) {
-    matmul(op, share_in_units(op.x.rows, kTileRows, bands, band), some);
-  });
+  for_pieces(pool_, bands, panels.count, op.weights.gated ? kPanelRun : kernels_.least_panels,
+             [&](int band, Range some, int) {
+               matmul(op, share_in_units(op.x.rows, kTileRows, bands, band), some);
+             });
 }
 
 // x in bfloat16, each row padded with zeros to whole steps.

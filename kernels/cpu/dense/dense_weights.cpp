@@ -121,11 +121,10 @@ void DenseWeights::store_compact(const BFloat16* plain, const Panels& panels, in
   }
   std::vector<uint8_t> fourth(panels.plane_bytes());
   const auto* from = reinterpret_cast<const uint8_t*>(plain);
-  for (int64_t at = 0; at < panels.plane_bytes(); at += kStepBytes) {
+  for (int64_t step = 0; step < panels.steps; ++step) {
     for (int plane = 0; plane < 4; ++plane, from += kStepBytes) {
-      uint8_t* to =
-          plane < 3 ? panels.at(panel) + panels.header_bytes + plane * panels.plane_bytes() : fourth.data();
-      std::memcpy(to + at, from, kStepBytes);
+      uint8_t* to = plane < 3 ? panels.at(panel) + panels.offset(step, plane) : &fourth[step * kStepBytes];
+      std::memcpy(to, from, kStepBytes);
     }
   }
   header->spill = fourth.data();

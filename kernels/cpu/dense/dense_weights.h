@@ -17,7 +17,8 @@ class DenseWeights {
   explicit DenseWeights(const DenseKernels& kernels);
 
   Panels panels(const PackedMatrix& matrix) const {
-    return {matrix, compact_ && matrix.dtype == DType::kBFloat16 && matrix.inputs <= kMaxCompactInputs};
+    return {matrix, compact_ && matrix.dtype == DType::kBFloat16 && matrix.inputs <= kMaxCompactInputs,
+            kernels_.interleaves};
   }
 
   /// For a matrix that has memory, this includes what its panels have spilled.

@@ -18,7 +18,8 @@ using V = BATON_VECTOR;
 
 extern constinit const DenseKernels kDense{
     .prefers_compact = V::kByteShuffle,
-    .panel_run = group_panels<V>(kTileRows),
+    .interleaves = kInterleaved<V>,
+    .least_panels = group_panels<V>(kTileRows),
     .compress = compress_panel<V>,
     .read_panel = read_panel<V>,
     .round_row = V::kBf16Dot ? round_row<V> : nullptr,

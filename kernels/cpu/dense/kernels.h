@@ -6,6 +6,7 @@
 namespace baton::cpu {
 
 inline constexpr int kBandRows = 96;  // the most rows for one call of matmul: they stay in the cache
+inline constexpr int kPanelRun = 4;   // matmul works best on a multiple of this many panels
 inline constexpr int kTileHeight = 16;
 
 /// How results reach `out`.
@@ -29,8 +30,9 @@ struct TileProduct {
 struct DenseKernels {
   /// Whether compact panels are faster than plain ones.
   bool prefers_compact;
-  /// matmul and matmul_compact work best on a multiple of this many panels.
-  int panel_run;
+  bool interleaves;  // their planes
+  /// Without a gate, this divisor of kPanelRun does as well, and lets threads finish closer together.
+  int least_panels;
   /// Makes a compact panel from a plain one, except for the header's `spill`. False if it has to spill.
   bool (*compress)(const BFloat16* plain, const Panels& panels, int panel);
   void (*read_panel)(const Panels& panels, int panel, BFloat16* plain);
@@ -38,7 +40,8 @@ struct DenseKernels {
   /// If set, a product with bfloat16 weights takes its x in bfloat16, rounded by this function. It writes
   /// whole steps, padded with zeros, `to_step` elements apart.
   void (*round_row)(const float* from, int count, BFloat16* to, int to_step);
-  /// With plain panels, and with compact ones.
+  /// With plain panels, and with compact ones. The second counts them in an order of its own, so the calls
+  /// for some rows must together cover all panels.
   void (*matmul)(const Matmul& op, Range rows, Range panels);
   void (*matmul_compact)(const Matmul& op, Range rows, Range panels);
   /// If set, it makes all products with bfloat16 weights. `rows` starts at a multiple of kTileHeight, and

@@ -8,6 +8,8 @@
 //   planes    for each *unit* of 128 weights, in the order of byte_index: the first 64 low bytes, the other
 //             64, and the codes, those of the first 64 in the low nibbles
 //
+// Some paths *interleave* the planes step by step, so that a whole matrix is read in plain order.
+//
 // Where the header has no room for the patches, the panel *spills*: each step keeps its plain bytes, three
 // quarters in the planes and the rest in a fourth plane elsewhere. Zeroed memory is a panel of zeros.
 #pragma once
@@ -44,18 +46,23 @@ struct CompactHeader {
 };
 
 struct Panels {
-  Panels(const PackedMatrix& matrix, bool compact)
+  Panels(const PackedMatrix& matrix, bool compact, bool interleave = false)
       : data(reinterpret_cast<uint8_t*>(matrix.data)),
         count(panel_count(matrix)),
         steps(ceil_div(matrix.inputs, kDepth)),
         // Room to patch one weight in 1,024, and a few more.
         header_bytes(compact ? round_up<int>(sizeof(CompactHeader) + (steps / 2 + 4) * sizeof(Patch), kLine)
                              : 0),
-        bytes(compact ? header_bytes + 3 * plane_bytes() : weights() * size_of(matrix.dtype)) {}
+        bytes(compact ? header_bytes + 3 * plane_bytes() : weights() * size_of(matrix.dtype)),
+        interleaved(interleave) {}
 
   bool compact() const { return header_bytes != 0; }
   int64_t weights() const { return int64_t{steps} * kStepWeights; }
   int64_t plane_bytes() const { return int64_t{steps} * kStepBytes; }
+  /// From a compact panel's start to a step's bytes in one plane.
+  int64_t offset(int64_t step, int plane) const {
+    return header_bytes + (interleaved ? 3 * step + plane : step + int64_t{plane} * steps) * kStepBytes;
+  }
   /// With the one that ends the list.
   int patch_room() const { return (header_bytes - sizeof(CompactHeader)) / sizeof(Patch); }
 
@@ -69,6 +76,7 @@ struct Panels {
   int count, steps;  // panels; steps in each
   int header_bytes;
   int64_t bytes;  // of one panel
+  bool interleaved;
 };
 
 }  // namespace baton::cpu

@@ -33,11 +33,7 @@ struct Avx2 {
     // one element earlier, which for the lower lanes would lie outside the group.
     const __m256 high = upper_halves(group + kLanes - 1 + kHalf);
     if constexpr (kHalf == 1) return {upper_halves(group), high};
-    // Hides that both halves come from one place. The compiler would load it once, and spill a sum to hold
-    // it.
-    __m256i pairs;
-    asm("vmovdqu %1, %0" : "=x"(pairs) : "m"(*reinterpret_cast<const __m256i_u*>(group)));
-    return {_mm256_castsi256_ps(_mm256_slli_epi32(pairs, 16)), high};
+    return {_mm256_castsi256_ps(_mm256_slli_epi32(load_apart(group), 16)), high};
   }
   template <int kHalf>
   BATON_INLINE static Avx2 load_half(const int8_t* group) {
@@ -86,17 +82,64 @@ struct Avx2 {
                                   uint8_t* to) {
     BATON_UNROLL
     for (int64_t i = 0; i < 2; ++i) {
-      // Loaded again each time, since a full tile of sums leaves no register to keep it in.
-      asm volatile("" : "+r"(table));
-      const __m256i highs =
-          _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(table)));
-      const __m256i nibbles = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(codes) + i);
-      const __m256i code = (kHalf == 0 ? nibbles : _mm256_srli_epi16(nibbles, 4)) & _mm256_set1_epi8(15);
-      const __m256i high = _mm256_shuffle_epi8(highs, code);
-      const __m256i low = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(lows) + i);
-      _mm256_storeu_si256(reinterpret_cast<__m256i*>(to) + i, _mm256_unpacklo_epi8(low, high));
-      _mm256_storeu_si256(reinterpret_cast<__m256i*>(to) + i + 2, _mm256_unpackhi_epi8(low, high));
+      const auto [first, second] = restore<kHalf>(lows + 32 * i, codes + 32 * i, load_table(table));
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(to) + i, first);
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(to) + i + 2, second);
     }
+  }
+
+  /// Adds the products of x[0..4) with what expand would give, which never leaves the registers.
+  template <int kHalf>
+  BATON_INLINE void add_expanded(const float* x, const uint8_t* lows, const uint8_t* codes,
+                                 const uint8_t* table) {
+    low = add_pairs(low, x, restore<kHalf>(lows, codes, load_table(table)));
+    high = add_pairs(high, x, restore<kHalf>(lows + 32, codes + 32, load_table(table)));
+  }
+
+  /// A load that the compiler neither repeats nor shares with another, which would spill a sum to hold it.
+  BATON_INLINE static __m256i load_apart(const void* from) {
+    __m256i bytes;
+    asm("vmovdqu %1, %0" : "=x"(bytes) : "m"(*static_cast<const __m256i_u*>(from)));
+    return bytes;
+  }
+
+  /// Loaded again each time, for the same reason.
+  BATON_INLINE static __m256i load_table(const uint8_t* table) {
+    __m256i highs;
+    asm volatile("vbroadcasti128 %1, %0" : "=x"(highs) : "m"(*reinterpret_cast<const __m128i_u*>(table)));
+    return highs;
+  }
+
+  /// Eight lanes of two pair groups.
+  struct Pairs {
+    __m256i first, second;
+  };
+
+  template <int kHalf>
+  BATON_INLINE static Pairs restore(const uint8_t* lows, const uint8_t* codes, __m256i highs) {
+    const __m256i nibbles = kHalf == 0 ? _mm256_loadu_si256(reinterpret_cast<const __m256i*>(codes))
+                                       : _mm256_srli_epi16(load_apart(codes), 4);
+    const __m256i high = _mm256_shuffle_epi8(highs, nibbles & _mm256_set1_epi8(15)), low = load_apart(lows);
+    return {_mm256_unpacklo_epi8(low, high), _mm256_unpackhi_epi8(low, high)};
+  }
+
+  BATON_INLINE static __m256 add_pairs(__m256 sum, const float* x, Pairs pairs) {
+    add_product(sum, x[0], _mm256_slli_epi32(pairs.first, 16));
+    add_product(sum, x[1], upper_halves(pairs.first));
+    add_product(sum, x[2], _mm256_slli_epi32(pairs.second, 16));
+    add_product(sum, x[3], upper_halves(pairs.second));
+    return sum;
+  }
+
+  BATON_INLINE static void add_product(__m256& sum, float a, __m256i b) {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(_mm256_set1_ps(a)), "x"(b));
+  }
+
+  /// The mask stays in memory.
+  BATON_INLINE static __m256i upper_halves(__m256i pairs) {
+    static constexpr __v8si kMask = __v8si{} - 0x10000;
+    asm("vpand %1, %0, %0" : "+x"(pairs) : "m"(kMask));
+    return pairs;
   }
 
   BATON_INLINE static __m256 upper_halves(const BFloat16* from) {
