@@ -47,8 +47,8 @@ endif()
 
 baton_cpu_kernels(baton_kernels portable VECTOR Portable HEADER scalar.h BYTES Portable FAMILIES dense attention rows grouped)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(avx2 avx2,fma,f16c)
-  set(avx512 ${avx2},avx512f,avx512bw,avx512dq,avx512vl,prfchw)
+  set(avx2 avx2,fma,f16c,prfchw)  # Haswell lacks the last, and takes it for a no-op
+  set(avx512 ${avx2},avx512f,avx512bw,avx512dq,avx512vl)
   baton_cpu_kernels(baton_kernels avx2 VECTOR Avx2 HEADER avx2.h FEATURES ${avx2} BYTES Avx2
                     FAMILIES dense attention rows grouped)
   baton_cpu_kernels(baton_kernels avx512 VECTOR Avx512<false> HEADER avx512.h FEATURES ${avx512}

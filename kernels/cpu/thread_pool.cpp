@@ -61,14 +61,19 @@ void ThreadPool::stop() {
 
 int ThreadPool::threads_for(Items job) const { return std::min<int>(size(), job.end); }
 
-/// One line of each of several pages: see weight_stream.h.
+/// A few lines of each run, or one of each of several pages: see weight_stream.h.
 void ThreadPool::Prefetch::step() {
-  constexpr uintptr_t kPages = 12, kLine = 64;
+  constexpr uintptr_t kPages = 12, kLine = 64, kRunLines = 3;
   if (next >= end) return;
-  for (uintptr_t page = 0; page < kPages; ++page) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    __builtin_prefetch(reinterpret_cast<void*>(next + page * kPage), 0, 2);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const auto fetch = [](uintptr_t address) { __builtin_prefetch(reinterpret_cast<void*>(address), 0, 2); };
+  if (runs > 0) {
+    for (uintptr_t line = 0; line < kRunLines; ++line, next += kLine) {
+      for (int run = 0; run < runs; ++run) fetch(next + run * stride);
+    }
+    return;
   }
+  for (uintptr_t page = 0; page < kPages; ++page) fetch(next + page * kPage);
   next += kLine;
   if (next % kPage == 0) next += (kPages - 1) * kPage;
 }

@@ -39,12 +39,18 @@ class ThreadPool {
   void prefetch_when_idle(int thread, uintptr_t begin, uintptr_t end) {
     members_[thread].wanted = {begin / kPage * kPage, end};
   }
+  /// The same for that many runs of memory at once, each `stride` bytes after the one before.
+  void prefetch_when_idle(int thread, uintptr_t begin, uintptr_t end, int runs, uintptr_t stride) {
+    members_[thread].wanted = {begin, end, runs, stride};
+  }
 
  private:
   static constexpr uintptr_t kPage = 4096;
 
   struct Prefetch {
     uintptr_t next = 0, end = 0;
+    int runs = 0;  // none: one run, several pages at a time
+    uintptr_t stride = 0;
 
     void step();
   };

@@ -1,5 +1,6 @@
 // The CPU's products with bfloat16 weights: compact panels, and the cuts that only large shapes reach.
 #include <gmock/gmock.h>
+#include <malloc.h>
 
 #include <cmath>
 #include <cstdlib>
@@ -126,13 +127,47 @@ TEST_P(CompactWeights, AnyWeightsGiveThePlainProduct) {
       const Weights weights = make_weights(kind, outputs, inputs);
       compact.fill(weights);
       plain.fill(weights);
-      for (const int rows : {1, 7, 35}) {
+      for (const int rows : {1, 2, 4, 7, 35}) {
         EXPECT_TRUE(
             same_bits(with_one_nan(compact.product({0, rows})), with_one_nan(plain.product({0, rows}))))
             << "kind " << static_cast<int>(kind) << ", " << rows << 'x' << inputs << 'x' << outputs;
       }
     }
   }
+}
+
+// A few rows may take the panels out of order, and several at once.
+TEST_P(CompactWeights, EveryCountOfPanelsAndOfRowsGivesThePlainProduct) {
+  constexpr int kInputs = 72;
+  for (int panels = 1; panels <= 13; ++panels) {
+    for (const bool gated : {false, true}) {
+      const int outputs = 16 * panels - 3;
+      const Weights weights = make_weights(Kind::kOutliers, outputs, kInputs, panels);
+      Matrix compact(*compact_, outputs, kInputs, gated), plain(*plain_, outputs, kInputs, gated);
+      compact.fill(weights);
+      plain.fill(weights);
+      for (const int rows : {1, 2, 15 - panels}) {
+        EXPECT_TRUE(
+            same_bits(with_one_nan(compact.product({0, rows})), with_one_nan(plain.product({0, rows}))))
+            << rows << " rows, " << outputs << " outputs, gated " << gated;
+      }
+    }
+  }
+}
+
+TEST_P(CompactWeights, FreeingAMatrixFreesWhatItSpilled) {
+  if (::mallinfo2().uordblks == 0) GTEST_SKIP() << "this allocator keeps no count";
+  const Weights weights = make_weights(Kind::kAnyBits, 16, 2048);
+  const auto spilling = [&] {
+    auto matrix = std::make_unique<Matrix>(*compact_, 16, 2048);
+    matrix->fill(weights);
+    return matrix;
+  };
+  const auto kept = spilling();
+  const size_t before = ::mallinfo2().uordblks;
+  spilling();
+  EXPECT_LT(::mallinfo2().uordblks, before + weights.size() / 4);  // a spill has half a byte a weight
+  EXPECT_TRUE(same_bits(kept->embedded(), widened(weights)));
 }
 
 TEST_P(CompactWeights, EveryBitComesBackAndOnlySpilledPanelsTakeMoreRoom) {

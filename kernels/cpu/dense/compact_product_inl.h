@@ -41,26 +41,22 @@ template <class V, int kRows>
   }
 }
 
-/// One tile of rows by kPanels *columns* at a time. A column is a panel, or a gate's panel and then its
-/// partner. The matrix is cut into kStreams runs, and columns are counted across them: so each run is one
-/// long stream, which goes on from call to call.
-template <class V, int kRows, int kStreams, int kPanels = kStreams>
+/// One tile of rows by a column of each run.
+template <class V, int kRows, int kPanels = Columns::streams_for(kRows)>
 [[gnu::noinline]] void stream_columns(const Matmul& op, Range rows, Range columns) {
   const Panels weights(op.weights, true, true);
-  const int passes = op.weights.gated ? 2 : 1, run = weights.count / passes / kStreams;
+  const Columns order(op.weights, kRows);
+  const int passes = order.width;
   Held<kPanels, 2> held;
   alignas(kLine) float sums[2][kRows * kSumsStride], column_sums[kRows * kSumsStride];
   Bf16Tile<V> tile = only_tile<V>(op, rows, held);
   for (int first = columns.begin; first < columns.end; first += kPanels) {
     if constexpr (kPanels > 2) {
-      if (columns.end - first <= 2)
-        return stream_columns<V, kRows, kStreams, 2>(op, rows, {first, columns.end});
+      if (columns.end - first <= 2) return stream_columns<V, kRows, 2>(op, rows, {first, columns.end});
     }
     int panels[kPanels];
-    for (int p = 0; p < kPanels; ++p) {
-      const int column = std::min(first + p, columns.end - 1);
-      panels[p] = passes * (column < run * kStreams ? column % kStreams * run + column / kStreams : column);
-    }
+    for (int p = 0; p < kPanels; ++p) panels[p] = order.first_panel(std::min(first + p, columns.end - 1));
+    for (int p = 0; p < kPanels; ++p) fetch_outputs<V>(op, rows, {panels[p], panels[p] + passes});
     for (int pass = 0; pass < passes; ++pass) {
       std::conditional_t<kRows == 1, UnitReader<V>, PanelReader<V>> readers[kPanels];
       BATON_UNROLL
@@ -89,7 +85,7 @@ BATON_INLINE void stream_compact(const Matmul& op, Range rows, Range panels) {
   }
   if constexpr (kInterleaved<V>) {
     const int passes = op.weights.gated ? 2 : 1;
-    stream_columns<V, kRows, tile_panels<V>(kRows)>(op, rows, {panels.begin / passes, panels.end / passes});
+    stream_columns<V, kRows>(op, rows, {panels.begin / passes, panels.end / passes});
   } else {
     stream_planes<V, kRows>(op, rows, panels);
   }
@@ -143,6 +139,7 @@ void block_compact(const Matmul& op, Range rows, Range panels) {
     PanelReader<V> readers[kWidth];
     for (int p = 0; p < kWidth; ++p) readers[p] = {weights, std::min(first + p, group.end - 1), 0};
     tile.prefetch = weights.at<std::byte>(group.end);
+    fetch_outputs<V>(op, rows, group);
     for (int slice = 0; slice < slices; ++slice) {
       const Range inputs = even_share(weights.steps, slices, slice) * kDepth;
       tile.inputs = std::min(inputs.end, op.weights.inputs) - inputs.begin;

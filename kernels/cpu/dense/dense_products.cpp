@@ -16,6 +16,9 @@ constexpr int kSliceSteps = 80;
 constexpr int kBandKilobytes = 1000;  // of x, in a second-level cache of 2,048
 constexpr int kMostBandRows = 256;
 
+constexpr size_t kMostSuccessors = 1 << 16;
+constexpr int kIdleBytes = 128 << 10;  // about what a core reads while a norm and a short attention run
+
 // Run `index` of `parts` even runs of `total` things, each of which starts on a multiple of `unit`.
 Range share_in_units(int total, int unit, int parts, int index) {
   const Range share = even_share(ceil_div(total, unit), parts, index) * unit;
@@ -107,10 +110,39 @@ void DenseProducts::multiply_in_vectors(const Matmul& op) {
   const Panels panels = weights_.panels(op.weights);
   const auto matmul = panels.compact() ? kernels_.matmul_compact : kernels_.matmul;
   const int bands = ceil_div(op.x.rows, kBandRows);
-  for_pieces(pool_, bands, panels.count, op.weights.gated ? kPanelRun : kernels_.least_panels,
-             [&](int band, Range some, int) {
+  const bool streams = panels.compact() && panels.interleaved && op.x.rows <= kTileRows;
+  const PackedMatrix next = streams && pool_.size() > 1 ? successor_of(op.weights) : PackedMatrix();
+  for_pieces(pool_, bands, panels.count, piece_unit(op.weights, op.x.rows),
+             [&](int band, Range some, int thread) {
                matmul(op, share_in_units(op.x.rows, kTileRows, bands, band), some);
+               if (next.data != nullptr) prefetch_when_idle(next, op.x.rows, thread);
              });
+}
+
+// The panels that a piece has a multiple of.
+int DenseProducts::piece_unit(const PackedMatrix& matrix, int rows) const {
+  if (!matrix.gated) return kernels_.least_panels;
+  return kernels_.interleaves ? std::max(kPanelRun, 2 * Columns::streams_for(rows)) : kPanelRun;
+}
+
+// Which matrix follows which is learnt from the step before. Its address is only ever prefetched.
+PackedMatrix DenseProducts::successor_of(const PackedMatrix& matrix) {
+  if (successors_.size() >= kMostSuccessors) successors_.clear();
+  successors_[std::exchange(latest_, matrix.data)] = matrix;
+  return successors_[matrix.data];
+}
+
+// Of the start of each stream in this thread's share.
+void DenseProducts::prefetch_when_idle(const PackedMatrix& matrix, int rows, int thread) {
+  const Panels panels = weights_.panels(matrix);
+  const Columns order(matrix, rows);
+  const int column =
+      share_in_units(panels.count, piece_unit(matrix, rows), pool_.size(), thread).begin / order.width;
+  const int64_t column_bytes = order.width * panels.bytes;
+  const uintptr_t begin =
+      reinterpret_cast<uintptr_t>(matrix.data) + ceil_div(column, order.streams) * column_bytes;
+  pool_.prefetch_when_idle(thread, begin, begin + kIdleBytes / order.streams, order.streams,
+                           order.run * column_bytes);
 }
 
 // x in bfloat16, each row padded with zeros to whole steps.

@@ -1,6 +1,7 @@
 // Matrices of floating-point weights: cutting their products into pieces for the threads.
 #pragma once
 
+#include <unordered_map>
 #include <vector>
 
 #include "kernels/cpu/dense/dense_weights.h"
@@ -17,6 +18,7 @@ class DenseProducts {
 
   size_t packed_bytes(const PackedMatrix& matrix) const { return weights_.packed_bytes(matrix); }
   void pack(const PackRows& op) { weights_.pack(op); }
+  Buffer watch(Buffer memory, size_t bytes) const { return weights_.watch(std::move(memory), bytes); }
   void run(const Embed& op);
   void run(const Matmul& op);
   /// Only those outputs, which begin on a multiple of 32. Requires that there is no bias.
@@ -36,6 +38,9 @@ class DenseProducts {
   };
 
   void multiply_in_vectors(const Matmul& op);
+  int piece_unit(const PackedMatrix& matrix, int rows) const;
+  PackedMatrix successor_of(const PackedMatrix& matrix);
+  void prefetch_when_idle(const PackedMatrix& matrix, int rows, int thread);
   void multiply_in_tiles(const Matmul& op, Range steps);
   Tensor rounded(const Tensor& x);
 
@@ -44,6 +49,8 @@ class DenseProducts {
   DenseWeights weights_;
   Scratch rounded_;
   std::vector<Scratch> restored_;  // by thread
+  std::unordered_map<const std::byte*, PackedMatrix> successors_;
+  const std::byte* latest_ = nullptr;
 };
 
 }  // namespace baton::cpu

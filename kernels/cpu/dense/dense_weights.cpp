@@ -111,12 +111,22 @@ void DenseWeights::pack(const PackRows& op) {
   }
 }
 
+Buffer DenseWeights::watch(Buffer memory, size_t bytes) const {
+  std::byte* const data = memory.get();
+  return {data, [memory = std::move(memory), bytes, spills = spills_](const std::byte* first) mutable {
+            const std::scoped_lock lock(spills->mutex);
+            auto& held = spills->by_header;
+            held.erase(held.lower_bound(first), held.lower_bound(first + bytes));
+            memory.reset();
+          }};
+}
+
 void DenseWeights::store_compact(const BFloat16* plain, const Panels& panels, int panel) {
   auto* header = panels.at<CompactHeader>(panel);
   if (kernels_.compress(plain, panels, panel)) {
     if (std::exchange(header->spill, nullptr) == nullptr) return;
-    const std::scoped_lock lock(spills_mutex_);
-    spills_.erase(header);
+    const std::scoped_lock lock(spills_->mutex);
+    spills_->by_header.erase(header);
     return;
   }
   std::vector<uint8_t> fourth(panels.plane_bytes());
@@ -129,8 +139,8 @@ void DenseWeights::store_compact(const BFloat16* plain, const Panels& panels, in
   }
   header->spill = fourth.data();
   *header->patches() = {};
-  const std::scoped_lock lock(spills_mutex_);
-  spills_[header] = std::move(fourth);
+  const std::scoped_lock lock(spills_->mutex);
+  spills_->by_header[header] = std::move(fourth);
 }
 
 void DenseWeights::read_row(const PackedMatrix& matrix, int output, float* to) const {

@@ -1,11 +1,13 @@
 // Puts floating-point matrices into panels, and reads their rows back.
 #pragma once
 
+#include <map>
+#include <memory>
 #include <mutex>
-#include <unordered_map>
 #include <vector>
 
 #include "kernels/cpu/dense/kernels.h"
+#include "kernels/device.h"
 
 namespace baton::cpu {
 
@@ -24,16 +26,22 @@ class DenseWeights {
   /// For a matrix that has memory, this includes what its panels have spilled.
   size_t packed_bytes(const PackedMatrix& matrix) const;
   void pack(const PackRows& op);
+  /// The same memory. Its last owner also frees what panels in it have spilled, and may outlive this object.
+  Buffer watch(Buffer memory, size_t bytes) const;
   void read_row(const PackedMatrix& matrix, int output, float* to) const;
 
  private:
+  struct Spills {
+    std::mutex mutex;
+    std::map<const void*, std::vector<uint8_t>> by_header;
+  };
+
   void store_compact(const BFloat16* plain, const Panels& panels, int panel);
 
   const DenseKernels& kernels_;
   bool compact_;
   std::mutex partial_mutex_;  // held while some rows of a compact panel are replaced
-  std::mutex spills_mutex_;
-  std::unordered_map<const CompactHeader*, std::vector<uint8_t>> spills_;
+  std::shared_ptr<Spills> spills_ = std::make_shared<Spills>();
 };
 
 }  // namespace baton::cpu

@@ -19,6 +19,16 @@ void round_row(const float* from, int count, BFloat16* to, int to_step) {
   }
 }
 
+/// Asks for the lines that `finish` will write. A store that has to wait for its line holds up all after it.
+template <class V>
+BATON_INLINE void fetch_outputs(const Matmul& op, Range rows, Range panels) {
+  const int shift = op.weights.gated ? 1 : 0;
+  for (int row = rows.begin; row < rows.end; ++row) {
+    for (int64_t column = panels.begin >> shift; column < panels.end >> shift; ++column)
+      __builtin_prefetch(op.out.row<float>(row) + column * kLanes, 1);
+  }
+}
+
 /// Adds the biases to the sums, applies the gate, and writes the outputs.
 template <class V, bool kGated>
 void finish_sums(const Matmul& op, Range rows, Range panels, const float* sums, Write write) {

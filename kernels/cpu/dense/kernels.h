@@ -40,7 +40,7 @@ struct DenseKernels {
   /// If set, a product with bfloat16 weights takes its x in bfloat16, rounded by this function. It writes
   /// whole steps, padded with zeros, `to_step` elements apart.
   void (*round_row)(const float* from, int count, BFloat16* to, int to_step);
-  /// With plain panels, and with compact ones. The second counts them in an order of its own, so the calls
+  /// With plain panels, and with compact ones. The second may count them as Columns does, so the calls
   /// for some rows must together cover all panels.
   void (*matmul)(const Matmul& op, Range rows, Range panels);
   void (*matmul_compact)(const Matmul& op, Range rows, Range panels);

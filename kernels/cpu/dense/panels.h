@@ -79,4 +79,20 @@ struct Panels {
   bool interleaved;
 };
 
+/// The order in which a few rows read an interleaved matrix. A *column* is a panel, or a gate's panel and
+/// then its partner. The matrix is cut into runs, and columns are counted across them, so that each run is
+/// one long stream.
+struct Columns {
+  static constexpr int streams_for(int rows) { return rows == 1 ? 4 : rows == 2 ? 2 : 1; }
+
+  constexpr Columns(const PackedMatrix& matrix, int rows)
+      : width(matrix.gated ? 2 : 1), streams(streams_for(rows)), run(panel_count(matrix) / width / streams) {}
+
+  constexpr int first_panel(int column) const {
+    return width * (column < run * streams ? column % streams * run + column / streams : column);
+  }
+
+  int width, streams, run;  // panels in a column; runs; columns in each
+};
+
 }  // namespace baton::cpu
