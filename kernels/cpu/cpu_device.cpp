@@ -45,6 +45,10 @@ class CpuDevice final : public HostDevice {
     if (is_grouped(op.matrix.format)) return grouped_.pack(op);
     exact(op.matrix) ? dense_.pack(op) : IntegerProducts::pack(op);
   }
+  Buffer allocate(size_t bytes, Commit commit) override {
+    Buffer memory = HostDevice::allocate(bytes, commit);
+    return commit == Commit::kShared ? memory : dense_.watch(std::move(memory), bytes);
+  }
 
   using HostDevice::run;
   void run(const Embed& op) override { exact(op.table) ? dense_.run(op) : integer_.run(op); }

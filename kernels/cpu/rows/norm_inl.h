@@ -31,6 +31,8 @@ template <class V>
 void add_rms_norm(const AddRmsNorm& op, int row) {
   const int dim = op.out.cols;
   auto* residual = op.residual.row<float>(row);
+  // Every core has read these lines, as the last product's input.
+  for (int i = 0; i < dim; i += kLanes) __builtin_prefetch(op.out.row<float>(row) + i, 1);
   if (op.delta) add_to<V>(residual, op.delta.row<float>(row), dim);
   rms_norm<V>(residual, op.weight.row<float>(0), dim, op.epsilon, op.out.row<float>(row));
 }
