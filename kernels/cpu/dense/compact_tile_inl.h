@@ -33,12 +33,24 @@ struct Held {
 template <class V>
 using HeldBlock = Held<group_panels<V>(kTileRows), V::kRegisters >= 32 ? 33 : 81>;
 
+/// Plain loops gain nothing from being unrolled, and take long to compile.
+template <class V, int kRows, int kPanels>
+[[gnu::noinline]] void add_pair_apart(const Bf16Input<V>* x, int64_t x_stride, const BFloat16* group,
+                                      int64_t stride, V (&sums)[kRows][kPanels]) {
+  add_pair(x, x_stride, group, stride, sums);
+}
+
 template <int kHalf, int64_t kStride, class V, int kRows, int kPanels>
 BATON_INLINE void add_half_unit(const Bf16Input<V>* x, int64_t x_stride, const BFloat16* unit,
                                 V (&sums)[kRows][kPanels]) {
   BATON_UNROLL
-  for (int64_t pair = 2 * kHalf; pair < 2 * kHalf + 2; ++pair)
-    add_pair(x + 2 * pair, x_stride, unit + pair * kPairGroup, kStride, sums);
+  for (int64_t pair = int64_t{2} * kHalf; pair < 2 * kHalf + 2; ++pair) {
+    if constexpr (V::kByteShuffle) {
+      add_pair(x + 2 * pair, x_stride, unit + pair * kPairGroup, kStride, sums);
+    } else {
+      add_pair_apart(x + 2 * pair, x_stride, unit + pair * kPairGroup, kStride, sums);
+    }
+  }
 }
 
 /// As multiply_tile, with weights in a HeldBlock, and two prefetches with every unit.
