@@ -20,7 +20,7 @@ auto shape_of(const ModelSpec& spec) {
   return std::tie(spec.vocab_size, spec.hidden_size, spec.intermediate_size, spec.layers,
                   spec.tied_embeddings, spec.qkv_bias, spec.output_bias, spec.mlp_bias, spec.qk_norm,
                   spec.real_tokens, experts.layers, experts.count, experts.intermediate_size,
-                  experts.shared_size);
+                  experts.shared_size, experts.choice_bias);
 }
 
 std::string brief(const Json& value) {

@@ -5,9 +5,10 @@ import math
 
 import pytest
 
-from checkpoints import ABSENT, MODELS, copy_model, edit_tensors, expected
+from checkpoints import ABSENT, MODELS, copy_model, edit_json, edit_tensors, expected
 from fleet import start_pair
 from layouts import to_paddle
+from live import LIVE, hand_over
 from outputs import (
     assert_equal_bits,
     generate,
@@ -21,6 +22,7 @@ from server import Server, errors_in, refusal
 from test_bench import report
 from test_oracle import assert_agrees
 from test_promise import PLAIN, PREEMPTIONS, fingerprint
+from worker_kills import kill_and_await_replacement
 
 NAMES = ["qwen3-moe", "ernie-moe"]
 WHOLE = "--enable-expert-parallel"
@@ -76,6 +78,28 @@ def test_the_paddle_layout_is_the_same_model(serve, tmp_path, flags):
     assert score(server, ids) == score(serve("ernie-moe"), ids)
 
 
+def test_a_paddle_config_takes_fastdeploys_defaults(serve, tmp_path):
+    """The 300B model's does not say that it has no shared experts."""
+    folder = copy_model("ernie-moe", tmp_path, {"moe_num_shared_experts": 0})
+    with edit_tensors(folder) as tensors:
+        for name in [name for name in tensors if "shared_experts" in name]:
+            del tensors[name]
+    ids = random_ids(50, 0)
+    scores = score(serve(folder), ids)
+    edit_json(to_paddle(folder) / "config.json", {"moe_num_shared_experts": ABSENT})
+    assert score(serve(folder), ids) == scores
+
+
+def test_a_router_without_a_bias_is_one_with_a_bias_of_zeros(serve, tmp_path):
+    without = copy_model("ernie-moe", tmp_path, {"moe_use_aux_free": False})
+    zeros = copy_model("ernie-moe", tmp_path)
+    with edit_tensors(without) as fewer, edit_tensors(zeros) as tensors:
+        for name in [name for name in tensors if "correction_bias" in name]:
+            tensors[name] = fewer.pop(name).with_values([0] * 5)
+    ids = random_ids(50, 0)
+    assert score(serve(without), ids) == score(serve(zeros), ids)
+
+
 # On four ranks, one has no share of the experts' gated values.
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize(
@@ -103,6 +127,20 @@ def test_quantised_in_chunks_and_preempted(serve, name, method, split):
 def test_a_prompt_from_an_instance_that_splits_its_experts_otherwise():
     with start_pair(MODELS / "ernie-moe", prefill=["-tp", 2, WHOLE]) as pair, pair.transfers("ipc"):
         assert_equal_bits(generate_together(pair.front, PROMPTS, SETTINGS), plain_run("ernie-moe"))
+
+
+def test_a_trainer_hands_over_stacked_experts_and_scores_its_rollout(serve):
+    server = serve("ernie-moe", *LIVE, "--load-strategy", "meta", "-tp", 2, WHOLE)
+    hand_over(server, MODELS / "ernie-moe-stacked")
+    kill_and_await_replacement(server, 1)
+    assert_plain_bits(server, "ernie-moe")
+    [rollout] = generate(server, PROMPTS[2:3], max_tokens=20, temperature=1, seed=5)
+    assert score(server, PROMPTS[2] + rollout["ids"])[-20:] == rollout["logprobs"]
+
+
+@pytest.mark.parametrize("bits", [12, 16])
+def test_weights_held_in_12_or_16_bits(serve, bits):
+    assert_plain_bits(serve("qwen3-moe", env={"BATON_CPU_WEIGHT_BITS": bits}), "qwen3-moe")
 
 
 def test_more_ranks_than_experts_in_full_steps(serve, tmp_path):

@@ -33,6 +33,8 @@ struct Normal {
 
 Normal distribution_of(const StoredTensor& tensor) {
   if (tensor.shape.size() == 2) return {0, 1 / std::sqrt(static_cast<float>(tensor.shape[1]))};
+  // It is added to probabilities, so a larger one would send every token to the same experts.
+  if (tensor.name.ends_with("correction_bias")) return {0, 1e-4F};
   return tensor.name.ends_with("bias") ? Normal{0, 0.1F} : Normal{1, 0.1F};  // or a norm's weights
 }
 

@@ -10,19 +10,6 @@
 namespace baton {
 namespace {
 
-// Paddle writes `dtype`, and transformers wrote `torch_dtype` until 4.56. The architecture's name and the
-// tensors' names tell nothing: either layout has been published with each.
-bool is_from_paddle(const ConfigKeys& config) {
-  if (!config.has("dtype") || config.has("torch_dtype")) return false;
-  if (!config.has("transformers_version")) return true;
-  const std::string& text = config["transformers_version"].as_string("transformers_version");
-  const char* end = text.data() + text.size();
-  std::pair<int, int> version;
-  if (const char* dot = std::from_chars(text.data(), end, version.first).ptr; dot != end)
-    std::from_chars(dot + 1, end, version.second);
-  return version < std::pair(4, 56);
-}
-
 ModelSpec describe(const Json& file) {
   const Json defaults = Json::parse(R"({
     "vocab_size": 103424, "hidden_size": 1024, "intermediate_size": 3072, "num_hidden_layers": 18,
@@ -37,6 +24,19 @@ const bool kRegistered = ModelRegistry::add("Ernie4_5ForCausalLM", {describe, De
                          ModelRegistry::add("Ernie4_5_ForCausalLM", {describe, Decoder::build});
 
 }  // namespace
+
+// Paddle writes `dtype`, and transformers wrote `torch_dtype` until 4.56. The architecture's name and the
+// tensors' names tell nothing: either layout has been published with each.
+bool is_from_paddle(const ConfigKeys& config) {
+  if (!config.has("dtype") || config.has("torch_dtype")) return false;
+  if (!config.has("transformers_version")) return true;
+  const std::string& text = config["transformers_version"].as_string("transformers_version");
+  const char* end = text.data() + text.size();
+  std::pair<int, int> version;
+  if (const char* dot = std::from_chars(text.data(), end, version.first).ptr; dot != end)
+    std::from_chars(dot + 1, end, version.second);
+  return version < std::pair(4, 56);
+}
 
 ModelSpec parse_ernie_spec(const ConfigKeys& config) {
   ModelSpec spec = parse_model_spec(config);

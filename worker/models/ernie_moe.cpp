@@ -9,24 +9,37 @@
 namespace baton {
 namespace {
 
-ModelSpec describe(const Json& file) {
-  const Json defaults = Json::parse(R"({
+Json defaults_for(const Json& file) {
+  Json defaults = Json::parse(R"({
     "vocab_size": 103424, "hidden_size": 2560, "intermediate_size": 12288, "num_hidden_layers": 28,
     "num_attention_heads": 20, "num_key_value_heads": 4, "max_position_embeddings": 131072,
     "rms_norm_eps": 1e-5, "rope_theta": 500000, "tie_word_embeddings": true, "moe_num_experts": 64, "moe_k": 6,
     "moe_intermediate_size": 1536, "moe_num_shared_experts": 2, "moe_layer_start_index": 1,
-    "moe_layer_end_index": -1, "moe_layer_interval": 1, "moe_norm_min": 1e-12, "moe_gate_act": "softmax"})");
+    "moe_layer_end_index": -1, "moe_layer_interval": 1, "moe_norm_min": 1e-12, "moe_gate_act": "softmax",
+    "moe_use_aux_free": true})");
+  if (is_from_paddle(
+          ConfigKeys(file, defaults))) {  // FastDeploy's defaults, where they are not transformers'
+    defaults.set("moe_num_shared_experts", 0);
+    defaults.set("moe_layer_start_index", 0);
+    defaults.set("tie_word_embeddings", false);
+  }
+  return defaults;
+}
+
+ModelSpec describe(const Json& file) {
+  const Json defaults = defaults_for(file);
   const ConfigKeys config(file, defaults);
   ModelSpec spec = parse_ernie_spec(config);
-  spec.layout.renames.push_back(
-      {".mlp.gate.moe_statics.", ".mlp.moe_statics."});  // transformers 5, in memory
+  // As transformers 5 has it in memory.
+  spec.layout.renames.push_back({".mlp.gate.moe_statics.", ".mlp.moe_statics."});
 
   ExpertsSpec& experts = spec.experts;
   experts = parse_experts_spec(file, config, {"moe_num_experts", "num_experts", "n_routed_experts"},
                                {"moe_k", "num_experts_per_tok"});
   if (const std::string& act = config["moe_gate_act"].as_string("moe_gate_act"); act != "softmax")
     reject("moe_gate_act is '{}'; expected softmax", act);
-  experts.normalize = experts.choice_bias = true;
+  experts.normalize = true;
+  experts.choice_bias = config.flag("moe_use_aux_free");
   experts.least_sum = static_cast<float>(config["moe_norm_min"].as_number("moe_norm_min"));
   experts.shared_size = whole_number(config, "moe_num_shared_experts", 0, 64) * experts.intermediate_size;
   const int first = whole_number(config, "moe_layer_start_index", 0, 4096);
