@@ -43,7 +43,7 @@ class CpuDevice final : public HostDevice {
   size_t kv_head_bytes(const KvLayer& layer) const override { return PagedAttention::kv_head_bytes(layer); }
   void pack(const PackRows& op) override {
     if (is_grouped(op.matrix.format)) return grouped_.pack(op);
-    exact(op.matrix) ? dense_.pack(op) : IntegerProducts::pack(op);
+    exact(op.matrix) ? dense_.pack(op) : integer_.pack(op);
   }
   Buffer allocate(size_t bytes, Commit commit) override {
     Buffer memory = HostDevice::allocate(bytes, commit);

@@ -67,6 +67,18 @@ Values held(Device& device, WeightFormat format, int inputs, const Values& weigh
   return read_values(op.out);
 }
 
+/// Rows that the transform turns into these levels, near enough, under an even balance.
+Values with_levels(const Values& levels, int inputs) {
+  const Values balance = make_balance({.inputs = inputs});
+  std::vector<uint8_t> codes(levels.size());
+  std::ranges::transform(levels, codes.begin(), [](float level) { return static_cast<int>(level); });
+  Values rows(levels.size());
+  for (size_t first = 0; first < rows.size(); first += inputs)
+    restore_row(WeightFormat::kInt8, std::span(codes).subspan(first, inputs), 1, balance.data(),
+                &rows[first]);
+  return rows;
+}
+
 struct Layer {
   Layer(int inputs, int outputs, bool gated)
       : inputs(inputs),
@@ -231,6 +243,30 @@ TEST_P(QuantizedModel, TheScalarModelHasTheBitsOfEachInstructionSet) {
     for (const int rows : {1, 37}) {
       const Values x = normal_values(4, rows, layer.inputs);
       EXPECT_TRUE(same_bits(layer.times(*device_, format, x), layer.times(*model_, format, x)))
+          << code_bits(format) << " bits, " << rows << " rows";
+    }
+  }
+}
+
+// AVX2 adds four products in 16 bits. These rows' fours lie on both sides of all that those can hold.
+TEST_P(QuantizedModel, SumsAreExactWhateverTheLevels) {
+  constexpr int kInputs = 192, kOutputs = 33, kRows = 15;
+  Values weights = seeded_values(1, size_t{kOutputs} * kInputs),
+         x = seeded_values(2, size_t{kRows} * kInputs);
+  for (int i = 0; i < std::ssize(weights); ++i) weights[i] = i < kInputs || weights[i] > -0.5F ? 127 : -127;
+  constexpr std::pair<float, float> kCentreAndSpread[kRows] = {
+      {0, 127}, {32, 2},   {-32, 2},  {64, 2},   {-64, 2}, {127, 0},  {-127, 0}, {0, 70},
+      {20, 60}, {-20, 60}, {32.5, 0}, {64.5, 0}, {90, 37}, {-90, 37}, {0, 3}};
+  for (int i = 0; i < std::ssize(x); ++i) {
+    const auto [centre, spread] = kCentreAndSpread[i / kInputs];
+    x[i] = i % kInputs == 0 ? 127 : centre + spread * x[i];
+  }
+  Layer layer(kInputs, kOutputs, false);
+  layer.weights = rounded(with_levels(weights, kInputs), kType);
+  for (const WeightFormat format : kFormats) {
+    for (const int rows : {1, 3, kRows}) {
+      const Values some = part(with_levels(x, kInputs), kInputs, {0, rows});
+      EXPECT_TRUE(same_bits(layer.times(*device_, format, some), layer.times(*model_, format, some)))
           << code_bits(format) << " bits, " << rows << " rows";
     }
   }

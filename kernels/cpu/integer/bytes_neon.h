@@ -12,6 +12,7 @@ template <bool kDot>
 struct NeonLine {
   static constexpr int kFloats = 4, kRows = 4, kOffset = 0;
   static constexpr int kSums = 2;  // with more, unpacking two panels of 5 bits at once would spill them
+  static constexpr bool kSpills = false;
 
   int8x16_t q0, q1, q2, q3;
 

@@ -6,12 +6,13 @@
 namespace baton::cpu::integer {
 
 struct PortableBytes {
-  static constexpr int kFloats = 4;  // in a register
-  static constexpr int kRows = 2;    // that are multiplied at once, at most
-  static constexpr int kSums = 2;    // that fit in registers
-  static constexpr int kOffset = 0;  // what the dot instruction needs added to the weights
+  static constexpr int kFloats = 4;       // in a register
+  static constexpr int kRows = 2;         // that are multiplied at once, at most
+  static constexpr int kSums = 2;         // that fit in registers
+  static constexpr int kOffset = 0;       // what the dot instruction needs added to the weights
+  static constexpr bool kSpills = false;  // whether it needs spills_inl.h, and has what that calls
 
-  // A version with an offset also has offset(), which adds it, and Sums::add_levels(line).
+  // A version with an offset also has Sums::add_levels(line) and, beside tiles, offset(), which adds it.
 
   std::array<int8_t, 64> bytes;
 

@@ -12,6 +12,7 @@ namespace {  // NOLINT(google-build-namespaces,cert-dcl59-cpp)
 
 struct VnniBytes {
   static constexpr int kFloats = 16, kRows = 8, kSums = 16, kOffset = 128;
+  static constexpr bool kSpills = false;
 
   __m512i bytes;
 

@@ -1,7 +1,7 @@
 // Turns a row of x into 8-bit levels of x' (kernels/quantized.h), with one scale.
 #pragma once
 
-#include "kernels/cpu/integer/layout.h"
+#include "kernels/cpu/integer/spills_inl.h"
 
 namespace baton::cpu::integer {
 
@@ -40,12 +40,15 @@ void quantize_input(const Matmul& op, int row, const Inputs& to, float* scratch)
 
   typename B::Sums sums = B::Sums::zero();
   int8_t* levels = to.row(row);
+  [[maybe_unused]] Spill* spills = to.spills_of(row);
   const int64_t stride = to.step_stride();
   for (int i = 0; i < padded; i += kStepInputs, levels += stride) {
-    const B line = B::rounded(scratch + i, inverse);
-    line.store(levels);
+    B line = B::rounded(scratch + i, inverse);
     if constexpr (B::kOffset != 0) sums.add_levels(line);
+    if constexpr (B::kSpills) spills = spill(line, i / kStepInputs, to.height, spills);
+    line.store(levels);
   }
+  if constexpr (B::kSpills) to.spill_counts[row] = spills - to.spills_of(row);
   int32_t lanes[kPanelOutputs];
   sums.store(lanes);
   to.sums[row] = 0;

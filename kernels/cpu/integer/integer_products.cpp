@@ -16,7 +16,8 @@ constexpr int kMaxRows = 1024;
 /// One output's place in a matrix. Every byte belongs to one output, so threads may pack any rows at once.
 class StoredRow {
  public:
-  StoredRow(const PackedMatrix& matrix, int output, bool gate) : format_(matrix.format) {
+  StoredRow(const PackedMatrix& matrix, int output, bool gate, int offset)
+      : format_(matrix.format), offsets_(offset * kOnes) {
     const int panel = matrix.gated ? output / kPanelOutputs * 2 + (gate ? 0 : 1) : output / kPanelOutputs;
     auto* pair =
         reinterpret_cast<uint32_t*>(matrix.data + pair_offset(matrix, panel / 2)) + output % kPanelOutputs;
@@ -32,7 +33,7 @@ class StoredRow {
     uint32_t lines[kStepLines], signs[2] = {};
     std::memcpy(lines, codes, sizeof lines);
     if (format_ == WeightFormat::kInt8) {
-      for (int i = 0; i < kStepLines; ++i) at(step, i) = lines[i];
+      for (int i = 0; i < kStepLines; ++i) at(step, i) = lines[i] ^ offsets_;
       return;
     }
     for (int i = 0; i < kStepLines; i += 2) at(step, i / 2) = (lines[i] & kLow) | (lines[i + 1] & kLow) << 4;
@@ -44,7 +45,8 @@ class StoredRow {
   void read(int step, uint8_t* codes) const {
     uint32_t lines[kStepLines];
     for (int i = 0; i < kStepLines; ++i) {
-      lines[i] = format_ == WeightFormat::kInt8 ? at(step, i) : at(step, i / 2) >> i % 2 * 4 & kLow;
+      lines[i] =
+          format_ == WeightFormat::kInt8 ? at(step, i) ^ offsets_ : at(step, i / 2) >> i % 2 * 4 & kLow;
       if (format_ == WeightFormat::kInt5) lines[i] |= (at(step, 8 + i / 8) >> i % 8 & kOnes) << 4;
     }
     std::memcpy(codes, lines, sizeof lines);
@@ -58,14 +60,9 @@ class StoredRow {
   }
 
   WeightFormat format_;
+  uint32_t offsets_;
   uint32_t *scale_, *first_;
 };
-
-template <class T>
-T* at_least(std::vector<T>& buffer, size_t size) {
-  if (buffer.size() < size) buffer.resize(size);
-  return buffer.data();
-}
 
 }  // namespace
 
@@ -73,10 +70,10 @@ size_t IntegerProducts::packed_bytes(const PackedMatrix& matrix) {
   return pair_offset(matrix, pair_count(matrix));
 }
 
-void IntegerProducts::pack(const PackRows& op) {
+void IntegerProducts::pack(const PackRows& op) const {
   const std::byte* codes = op.rows;
   for (int i = 0; i < op.count; ++i) {
-    const StoredRow row(op.matrix, op.first_output + i, op.gate);
+    const StoredRow row(op.matrix, op.first_output + i, op.gate, kernels_.stored_offset);
     row.set_scale(op.scales[i]);
     for (int step = 0; step < step_count(op.matrix); ++step, codes += kStepInputs) row.write(step, codes);
   }
@@ -94,7 +91,7 @@ void IntegerProducts::run(const Embed& op) {
     if (index < 0 || index >= table.outputs) return;
     auto* values = reinterpret_cast<float*>(scratch(thread, table));
     auto* codes = reinterpret_cast<uint8_t*>(values + padded);
-    const StoredRow stored(table, index, false);
+    const StoredRow stored(table, index, false, kernels_.stored_offset);
     for (int step = 0; step < step_count(table); ++step)
       stored.read(step, codes + int64_t{step} * kStepInputs);
     restore_row(table.format, {codes, padded}, stored.scale(), reinterpret_cast<const float*>(table.data),
@@ -118,13 +115,8 @@ void IntegerProducts::run(const Matmul& op, Range outputs) {
 }
 
 void IntegerProducts::multiply(const Matmul& op, Range outputs) {
-  const int rows = op.x.rows, units = ceil_div(rows, kRowUnit), steps = step_count(op.weights);
-  const Inputs x{
-      .levels = reinterpret_cast<int8_t*>(at_least(levels_, size_t{kRowUnit} * units * (steps + 1))),
-      .scales = at_least(scales_, rows),
-      .sums = at_least(sums_, rows),
-      .steps = steps,
-      .height = std::min(rows, Inputs::kBandRows)};
+  const int rows = op.x.rows, units = ceil_div(rows, kRowUnit);
+  const Inputs x = inputs_.inputs_for(rows, step_count(op.weights));
   constexpr int kRowsPerPiece = 4;
   pool_.for_each(ceil_div(rows, kRowsPerPiece), [&](int piece, int thread) {
     auto* row_scratch = reinterpret_cast<float*>(scratch(thread, op.weights));
@@ -132,10 +124,13 @@ void IntegerProducts::multiply(const Matmul& op, Range outputs) {
       kernels_.quantize_input(op, row, x, row_scratch);
   });
 
-  // Rows are cut too, where the outputs alone would leave threads with too few pieces to end together.
   const int pair_outputs = op.weights.gated ? kPanelOutputs : kPairSums, first = outputs.begin / pair_outputs;
-  const int pairs = ceil_div(outputs.size(), pair_outputs),
-            cuts = std::min(units, ceil_div(4 * pool_.size(), pairs));
+  const int pairs = ceil_div(outputs.size(), pair_outputs);
+  if (kernels_.matmul_abreast != nullptr && rows <= Abreast::kMostRows)
+    return multiply_abreast(op, x, {first, first + pairs});
+
+  // Rows are cut too, where the outputs alone would leave threads with too few pieces to end together.
+  const int cuts = std::min(units, ceil_div(4 * pool_.size(), pairs));
   const int64_t bytes = pair_bytes(op.weights);
   const WeightStreams::Pieces pieces{op.weights.data + pair_offset(op.weights, first), bytes / cuts,
                                      cuts * pairs};
@@ -149,6 +144,18 @@ void IntegerProducts::multiply(const Matmul& op, Range outputs) {
                                        scratch(thread, op.weights),
                                        stream});
                     });
+}
+
+// Each item takes the next pair of each stream in its thread's share.
+void IntegerProducts::multiply_abreast(const Matmul& op, const Inputs& x, Range pairs) {
+  const int streams =
+      Abreast::kMostPairs - (op.weights.format == WeightFormat::kInt8 ? 0 : 1);  // as measured
+  const int shares = std::min(pool_.size(), pairs.size()), apart = ceil_div(pairs.size(), shares * streams);
+  pool_.for_each(shares * apart, [&](int item, int) {
+    const Range share = even_share(pairs.size(), shares, item / apart);
+    const int first = share.begin + item % apart;
+    kernels_.matmul_abreast({op, x, pairs.begin + first, apart, ceil_div(share.end - first, apart)});
+  });
 }
 
 }  // namespace baton::cpu

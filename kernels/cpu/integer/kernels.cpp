@@ -8,6 +8,7 @@ BATON_BEGIN_TARGET
 #include BATON_BYTES_HEADER
 #include "kernels/cpu/integer/inputs_inl.h"
 #include "kernels/cpu/integer/matmul_inl.h"
+#include "kernels/cpu/integer/spilled_matmul_inl.h"
 #ifdef BATON_TILES
 #include BATON_TILES_HEADER
 #include "kernels/cpu/integer/tiles_inl.h"
@@ -26,11 +27,21 @@ void matmul_in(const integer::Piece& piece) {
   if (piece.rows.size() <= kFewRows) return integer::matmul_few_rows<V, B, kFormat, kFewRows>(piece);
   integer::matmul_in_tiles<BATON_TILES, V, B, kFormat>(piece);
 #else
-  integer::matmul_in_vectors<V, B, kFormat>(piece);
+  if constexpr (B::kSpills) {
+    integer::matmul_with_spills<V, B, kFormat>(piece);
+  } else {
+    integer::matmul_in_vectors<V, B, kFormat>(piece);
+  }
 #endif
 }
 
-void matmul(const integer::Piece& piece) {
+template <WeightFormat kFormat>
+void matmul_in(const integer::Abreast& piece) {
+  if constexpr (B::kSpills) integer::matmul_abreast<V, B, kFormat>(piece);
+}
+
+template <class Piece>
+void matmul(const Piece& piece) {
   switch (piece.op.weights.format) {
     case WeightFormat::kInt8: return matmul_in<WeightFormat::kInt8>(piece);
     case WeightFormat::kInt5: return matmul_in<WeightFormat::kInt5>(piece);
@@ -51,6 +62,10 @@ constexpr int kCachedInputBytes = 256 << 10;
 #endif
 
 extern constinit const IntegerKernels kInteger{
-    .cached_input_bytes = kCachedInputBytes, .quantize_input = integer::quantize_input<B>, .matmul = matmul};
+    .cached_input_bytes = kCachedInputBytes,
+    .stored_offset = integer::kStoredOffset,
+    .quantize_input = integer::quantize_input<B>,
+    .matmul = matmul<integer::Piece>,
+    .matmul_abreast = B::kSpills ? matmul<integer::Abreast> : nullptr};
 
 }  // namespace baton::cpu::BATON_ISA

@@ -1,5 +1,5 @@
 // How integer matrices, and the inputs of their products, lie in memory on a CPU. It is the same on every
-// path.
+// path, except that some store 8-bit levels with an offset (IntegerKernels).
 //
 // A *line* is 64 bytes: four adjacent inputs for each of 16 outputs, as the dot instructions take them. A
 // *step* is 64 inputs of those outputs, which makes 16 lines of levels, or one tile. In 4 and 5 bits, stored
@@ -36,6 +36,14 @@ constexpr const std::byte* first_step(const PackedMatrix& matrix, int pair) {
   return matrix.data + pair_offset(matrix, pair) + 2 * int64_t{kLineBytes};
 }
 
+/// Four adjacent levels that were taken out of a row of x', to be multiplied apart. See spills_inl.h.
+struct Spill {
+  static constexpr int kMostInStep = kStepLines + kStepLines / 2;
+
+  uint32_t line;  // counted through the steps of both panels, and in the first panel
+  int8_t levels[4];
+};
+
 /// Rows of x', each with a scale of its own, in bands of `height` rows: [band][step][row][64 levels]. A
 /// kernel may read on to the end of 32 rows, and drops what it makes of them.
 struct Inputs {
@@ -44,6 +52,8 @@ struct Inputs {
   int8_t* levels = nullptr;
   float* scales = nullptr;
   int32_t* sums = nullptr;  // of each row's levels
+  Spill* spills = nullptr;
+  int32_t* spill_counts = nullptr;
   int steps = 0;
   int height = 0;  // kBandRows, or all the rows where they are fewer
 
@@ -51,6 +61,9 @@ struct Inputs {
   constexpr int8_t* row(int index) const {
     return levels + index / kBandRows * (steps * kTileBytes) + int64_t{index % kBandRows} * kLineBytes;
   }
+  /// The line more keeps the rows' first spills out of each other's sets in a cache.
+  constexpr int64_t spill_stride() const { return steps * Spill::kMostInStep + kLineBytes / sizeof(Spill); }
+  constexpr Spill* spills_of(int index) const { return spills + index * spill_stride(); }
 };
 
 }  // namespace baton::cpu::integer

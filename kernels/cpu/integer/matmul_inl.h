@@ -14,8 +14,8 @@ struct Pass {
   int32_t* sums;
 };
 
-/// kRows rows by kPanels panels. The weights need kOffset added.
-template <class B, WeightFormat kFormat, int kOffset, int kRows, int kPanels>
+/// kRows rows by kPanels panels.
+template <class B, WeightFormat kFormat, int kRows, int kPanels>
 [[gnu::noinline]] void multiply_lines(const Pass& pass) {
   constexpr int64_t kApart = step_bytes(kFormat);
   typename B::Sums sums[kRows][kPanels];
@@ -36,8 +36,9 @@ template <class B, WeightFormat kFormat, int kOffset, int kRows, int kPanels>
         B weights[kPanels];
         BATON_UNROLL
         for (int p = 0; p < kPanels; ++p) {
-          weights[p] = line % 2 == 0 ? levels_of<B, kFormat, kOffset, 0>(step + p * kApart, first + line / 2)
-                                     : levels_of<B, kFormat, kOffset, 1>(step + p * kApart, first + line / 2);
+          weights[p] = line % 2 == 0
+                           ? levels_of<B, kFormat, B::kOffset, 0>(step + p * kApart, first + line / 2)
+                           : levels_of<B, kFormat, B::kOffset, 1>(step + p * kApart, first + line / 2);
         }
         BATON_UNROLL
         for (int64_t r = 0; r < kRows; ++r) {
@@ -57,22 +58,22 @@ template <class B, WeightFormat kFormat, int kOffset, int kRows, int kPanels>
 }
 
 /// Takes the fewest rows at once, out of 1, 2, 4 and so on up to kRows, that cover `rows`.
-template <class B, WeightFormat kFormat, int kOffset, int kRows>
+template <class B, WeightFormat kFormat, int kRows>
 BATON_INLINE void multiply_pair(int rows, Pass pass) {
   if constexpr (kRows > 1) {
-    if (rows <= kRows / 2) return multiply_pair<B, kFormat, kOffset, kRows / 2>(rows, pass);
+    if (rows <= kRows / 2) return multiply_pair<B, kFormat, kRows / 2>(rows, pass);
   }
   constexpr int kPasses = 2 * kRows <= B::kSums ? 1 : 2;
   pass.fetched /= kPasses;
   for (int p = 0; p < kPasses; ++p, pass.steps += step_bytes(kFormat), pass.sums += kPanelOutputs)
-    multiply_lines<B, kFormat, kOffset, kRows, 2 / kPasses>(pass);
+    multiply_lines<B, kFormat, kRows, 2 / kPasses>(pass);
 }
 
 /// Up to kRows rows unpack the weights as they go.
 template <class V, class B, WeightFormat kFormat, int kRows>
 void matmul_few_rows(const Piece& piece) {
   alignas(64) int32_t sums[kRows][kPairSums];
-  multiply_pair<B, kFormat, B::kOffset, kRows>(
+  multiply_pair<B, kFormat, kRows>(
       piece.rows.size(),
       {piece, piece.rows.begin, first_step(piece.op.weights, piece.pair), step_bytes(kFormat), sums[0]});
   const Finisher<V, B> finisher(piece.op, piece.x, piece.pair);
@@ -86,7 +87,7 @@ void matmul_in_vectors(const Piece& piece) {
   if (rows.size() <= B::kRows) return matmul_few_rows<V, B, kFormat, B::kRows>(piece);
   const int64_t fetched = ceil_div<int64_t>(step_bytes(kFormat), ceil_div(rows.size(), B::kRows));
   const std::byte* steps = first_step(piece.op.weights, piece.pair);
-  if (kFormat != WeightFormat::kInt8 || B::kOffset != 0) {
+  if (kFormat != WeightFormat::kInt8) {
     for (int i = 0; i < 2 * piece.x.steps; ++i)
       unpack_step<B, kFormat, B::kOffset>(steps + i * step_bytes(kFormat), piece.scratch + i * kTileBytes);
     steps = piece.scratch;
@@ -95,7 +96,7 @@ void matmul_in_vectors(const Piece& piece) {
   alignas(64) int32_t sums[B::kRows][kPairSums];
   for (int first = rows.begin; first < rows.end; first += B::kRows) {
     const int count = std::min(B::kRows, rows.end - first);
-    multiply_pair<B, WeightFormat::kInt8, 0, B::kRows>(count, {piece, first, steps, fetched, sums[0]});
+    multiply_pair<B, WeightFormat::kInt8, B::kRows>(count, {piece, first, steps, fetched, sums[0]});
     for (int i = 0; i < count; ++i) finisher.write(first + i, sums[i], B::kOffset);
   }
 }

@@ -6,6 +6,13 @@
 
 namespace baton::cpu::integer {
 
+/// Tiles take signed weights. Without them, 8-bit levels are stored as the vectors take them.
+#ifdef BATON_TILES
+constexpr int kStoredOffset = 0;
+#else
+constexpr int kStoredOffset = BATON_BYTES::kOffset;
+#endif
+
 template <WeightFormat kFormat, int kOffset>
 alignas(16) inline constexpr auto kNibbleLevels = [] {
   std::array<int8_t, 16> levels{};
@@ -18,7 +25,7 @@ template <class B, WeightFormat kFormat, int kOffset, int kHalf>
 BATON_INLINE B levels_of(const std::byte* step, size_t index) {
   if constexpr (kFormat == WeightFormat::kInt8) {
     const B levels = B::load(step + (2 * index + kHalf) * kLineBytes);
-    if constexpr (kOffset != 0) return levels.offset();
+    if constexpr (kOffset != kStoredOffset) return levels.offset();
     return levels;
   } else {
     const B levels =
