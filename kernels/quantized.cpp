@@ -10,8 +10,6 @@
 namespace baton {
 namespace {
 
-using Block = HadamardBlock<4>;
-
 // Magnitudes are counted in this many bins up to a row's largest. That is a tenth of the finest step.
 constexpr int kBins = 256;
 
@@ -34,11 +32,15 @@ class Histogram {
  public:
   explicit Histogram(std::span<const uint8_t> bins) {
     std::array<int, kBins> counts{};
+#pragma GCC unroll 4
     for (const uint8_t bin : bins) ++counts[bin];
+    Tail tail{};
+#pragma GCC unroll 4
     for (int bin = kBins - 1; bin >= 0; --bin) {
-      count_from_[bin] = count_from_[bin + 1] + counts[bin];
-      sum_from_[bin] = sum_from_[bin + 1] + counts[bin] * (2 * bin + 1);
+      tail = {tail.count + counts[bin], tail.sum + counts[bin] * (2 * bin + 1)};
+      from_[bin] = tail;
     }
+    from_[kBins] = {};
   }
 
   struct Fit {
@@ -47,31 +49,46 @@ class Histogram {
     float explained;
   };
 
-  Fit fit(std::span<const int8_t> levels, float unit) const {
+  template <const auto& kLevels>
+  Fit fit(float unit) const {
+    const auto bins = first_bins<kLevels>(unit);
     int64_t products = 0, squares = 0;
-    for (int i = 0, below = 0; i < std::ssize(levels); below = static_cast<uint8_t>(levels[i++])) {
-      const int bin = first_bin(levels, i, unit);
-      products += int64_t{levels[i] - below} * sum_from_[bin];
-      squares += int64_t{levels[i] * levels[i] - below * below} * count_from_[bin];
+#pragma GCC unroll 16
+    for (size_t i = 0; i < kLevels.size(); ++i) {
+      const int64_t level = kLevels[i], below = i == 0 ? 0 : kLevels[i - 1];
+      products += (level - below) * from_[bins[i]].sum;
+      squares += (level * level - below * below) * from_[bins[i]].count;
     }
     const float scale = static_cast<float>(products) / static_cast<float>(2 * squares);
     return {unit, scale, scale * static_cast<float>(products)};
   }
 
-  float mean() const { return static_cast<float>(sum_from_[0]) / static_cast<float>(2 * count_from_[0]); }
+  float mean() const { return static_cast<float>(from_[0].sum) / static_cast<float>(2 * from_[0].count); }
 
-  /// The first that is nearer to level `i` than to the one below.
-  static int first_bin(std::span<const int8_t> levels, int i, float unit) {
-    if (i == 0) return 0;
-    return std::min(kBins, static_cast<int>(unit * static_cast<float>(levels[i - 1] + levels[i]) + 1) / 2);
+  /// For each level, the first that is nearer to it than to the one below.
+  template <const auto& kLevels>
+  static std::array<int, kLevels.size()> first_bins(float unit) {
+    static constexpr auto kBetween = [] {
+      std::array<float, kLevels.size()> twice{};
+      for (size_t i = 1; i < twice.size(); ++i) twice[i] = static_cast<float>(kLevels[i - 1] + kLevels[i]);
+      return twice;
+    }();
+    std::array<int, kLevels.size()> bins;
+    for (size_t i = 0; i < bins.size(); ++i)
+      bins[i] = std::min(kBins, static_cast<int>(unit * kBetween[i] + 1) / 2);
+    return bins;
   }
 
  private:
-  std::array<int, kBins + 1> count_from_{}, sum_from_{};  // the sums are in half bins
+  struct Tail {
+    int count, sum;  // the sum is in half bins
+  };
+
+  std::array<Tail, kBins + 1> from_;
 };
 
-float to_levels(std::span<const float> row, float largest, std::span<const int8_t> levels,
-                uint8_t* __restrict codes) {
+template <const auto& kLevels>
+float to_levels(std::span<const float> row, float largest, uint8_t* __restrict codes) {
   const float bin_size = largest / (kBins - 0.5F), inverse = 1 / bin_size;
   for (size_t i = 0; i < row.size(); ++i) codes[i] = static_cast<int>(std::abs(row[i]) * inverse);
   const Histogram histogram({codes, row.size()});
@@ -81,17 +98,27 @@ float to_levels(std::span<const float> row, float largest, std::span<const int8_
   const float high = 1.2F * kBins / 127, low = std::min(high, histogram.mean() / 44);
   Histogram::Fit best{};
   for (int i = 0; i < kTries; ++i) {
-    const auto fit = histogram.fit(levels, low + (high - low) * static_cast<float>(i) / (kTries - 1));
+    const auto fit = histogram.fit<kLevels>(low + (high - low) * static_cast<float>(i) / (kTries - 1));
     if (fit.explained > best.explained) best = fit;
   }
-  best = histogram.fit(levels, best.scale);
+  best = histogram.fit<kLevels>(best.scale);
 
-  std::array<uint8_t, kBins> code_of{};
-  for (int i = 1; i < std::ssize(levels); ++i)
-    std::fill(code_of.begin() + Histogram::first_bin(levels, i, best.unit), code_of.end(), i);
-  for (size_t i = 0; i < row.size(); ++i) codes[i] = code_of[codes[i]];
-  const auto sign = static_cast<uint8_t>(levels.size());
-  for (size_t i = 0; i < row.size(); ++i) codes[i] |= row[i] < 0 ? sign : 0;
+  // A code counts the levels whose first bin it has reached. Comparisons, unlike a table, run in vectors.
+  const auto first_bins = Histogram::first_bins<kLevels>(best.unit);
+  std::array<int8_t, kLevels.size()> last_bins;  // of the levels below, less 128
+  uint8_t least = 0;
+  for (size_t i = 1; i < kLevels.size(); ++i) {
+    last_bins[i] = static_cast<int8_t>((first_bins[i] == 0 ? kBins : first_bins[i]) - 129);
+    least += first_bins[i] == 0 ? 1 : 0;
+  }
+  for (size_t i = 0; i < row.size(); ++i) {
+    const auto bin = static_cast<int8_t>(codes[i] - 128);
+    uint8_t code = least;
+#pragma GCC unroll 16
+    for (size_t level = 1; level < kLevels.size(); ++level) code += bin > last_bins[level] ? 1 : 0;
+    codes[i] = code;
+  }
+  for (size_t i = 0; i < row.size(); ++i) codes[i] |= row[i] < 0 ? kLevels.size() : 0;
   return best.scale * bin_size;
 }
 
@@ -103,8 +130,41 @@ float quantize_row(WeightFormat format, std::span<const float> row, uint8_t* cod
     return std::isfinite(largest) ? 0 : NAN;
   }
   if (format == WeightFormat::kInt8) return to_bytes(row, largest, codes);
-  if (format == WeightFormat::kInt5) return to_levels(row, largest, kInt5Magnitudes, codes);
-  return to_levels(row, largest, kInt4Magnitudes, codes);
+  if (format == WeightFormat::kInt5) return to_levels<kInt5Magnitudes>(row, largest, codes);
+  return to_levels<kInt4Magnitudes>(row, largest, codes);
+}
+
+template <int kWidth>
+float transform_and_quantize(const PackedMatrix& matrix, const std::byte* stored, const float* factors,
+                             std::span<float> row, uint8_t* codes) {
+  const size_t inputs = matrix.inputs;
+  visit_float_type(matrix.dtype, [&]<class T>(T) {
+    for (size_t i = 0; i < inputs; ++i) row[i] = widen(reinterpret_cast<const T*>(stored)[i]);
+  });
+  std::ranges::fill(row.subspan(inputs), 0);
+  for (size_t i = 0; i < row.size(); i += kHadamardSize) {
+    HadamardBlock<kWidth> block;
+    block.load(&row[i], factors + i);
+    block.transform();
+    block.store(&row[i]);
+  }
+  return quantize_row(matrix.format, row, codes);
+}
+
+#if defined(__x86_64__)
+[[gnu::target("avx2"), gnu::flatten]] float quantize_with_avx2(const PackedMatrix& matrix,
+                                                               const std::byte* stored, const float* factors,
+                                                               std::span<float> row, uint8_t* codes) {
+  return transform_and_quantize<8>(matrix, stored, factors, row, codes);
+}
+#endif
+
+/// They all give the same bits.
+auto fastest_quantizer() {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2")) return &quantize_with_avx2;
+#endif
+  return &transform_and_quantize<4>;
 }
 
 }  // namespace
@@ -133,20 +193,10 @@ PackRows Quantizer::operator()(PackRows op, std::span<const float> balance) {
   row_.resize(padded);
   codes_.resize(op.count * padded);
   scales_.resize(op.count);
+  const auto quantize = fastest_quantizer();
   for (size_t r = 0; r < scales_.size(); ++r) {
-    float* const row = row_.data();
-    visit_float_type(op.matrix.dtype, [&]<class T>(T) {
-      const T* stored = reinterpret_cast<const T*>(op.rows) + r * inputs;
-      for (size_t i = 0; i < inputs; ++i) row[i] = widen(stored[i]);
-    });
-    std::fill(row + inputs, row + padded, 0);
-    for (size_t i = 0; i < padded; i += kHadamardSize) {
-      Block block;
-      block.load(row + i, &factors_[i]);
-      block.transform();
-      block.store(row + i);
-    }
-    scales_[r] = quantize_row(op.matrix.format, row_, codes_.data() + r * padded);
+    scales_[r] = quantize(op.matrix, op.rows + r * inputs * size_of(op.matrix.dtype), factors_.data(), row_,
+                          codes_.data() + r * padded);
   }
   op.rows = reinterpret_cast<const std::byte*>(codes_.data());
   op.scales = scales_.data();
@@ -159,7 +209,7 @@ void restore_row(WeightFormat format, std::span<const uint8_t> codes, float scal
   ones.fill(1);
   for (size_t i = 0; i < codes.size(); ++i) out[i] = static_cast<float>(level_of(format, codes[i]));
   for (size_t i = 0; i < codes.size(); i += kHadamardSize) {
-    Block block;
+    HadamardBlock<4> block;
     block.load(out + i, ones.data());
     block.transform();
     block.store(out + i);

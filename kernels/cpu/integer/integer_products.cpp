@@ -33,11 +33,14 @@ class StoredRow {
     uint32_t lines[kStepLines], signs[2] = {};
     std::memcpy(lines, codes, sizeof lines);
     if (format_ == WeightFormat::kInt8) {
+#pragma GCC unroll 16
       for (int i = 0; i < kStepLines; ++i) at(step, i) = lines[i] ^ offsets_;
       return;
     }
+#pragma GCC unroll 16
     for (int i = 0; i < kStepLines; i += 2) at(step, i / 2) = (lines[i] & kLow) | (lines[i + 1] & kLow) << 4;
     if (format_ == WeightFormat::kInt4) return;
+#pragma GCC unroll 16
     for (int i = 0; i < kStepLines; ++i) signs[i / 8] |= (lines[i] >> 4 & kOnes) << i % 8;
     for (int i = 0; i < 2; ++i) at(step, 8 + i) = signs[i];
   }
