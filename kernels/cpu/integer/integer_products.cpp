@@ -151,9 +151,8 @@ void IntegerProducts::multiply(const Matmul& op, Range outputs) {
 
 // Each item takes the next pair of each stream in its thread's share.
 void IntegerProducts::multiply_abreast(const Matmul& op, const Inputs& x, Range pairs) {
-  const int streams =
-      Abreast::kMostPairs - (op.weights.format == WeightFormat::kInt8 ? 0 : 1);  // as measured
-  const int shares = std::min(pool_.size(), pairs.size()), apart = ceil_div(pairs.size(), shares * streams);
+  const int shares = std::min(pool_.size(), pairs.size()),
+            apart = ceil_div(pairs.size(), shares * Abreast::most_pairs(op.weights.format));
   pool_.for_each(shares * apart, [&](int item, int) {
     const Range share = even_share(pairs.size(), shares, item / apart);
     const int first = share.begin + item % apart;

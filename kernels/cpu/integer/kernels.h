@@ -22,7 +22,8 @@ struct Piece {
 /// All of a few rows, by several pairs that lie far apart. Reading those side by side gives a core's own
 /// prefetcher several long streams. On a Zen 3 that is almost half as fast again as a WeightStream.
 struct Abreast {
-  static constexpr int kMostRows = 4, kMostPairs = 4;
+  static constexpr int kMostRows = 4;
+  static constexpr int most_pairs(WeightFormat format) { return format == WeightFormat::kInt8 ? 4 : 3; }
 
   const Matmul& op;
   const Inputs& x;

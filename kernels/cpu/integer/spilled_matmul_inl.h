@@ -5,47 +5,56 @@
 
 namespace baton::cpu::integer {
 
-/// Stored lines [first, first + kCount) of a panel's step, by each row's. Each line is used as it is
-/// unpacked.
-template <class B, WeightFormat kFormat, int kRows, int kCount>
-BATON_INLINE void add_lines(const int8_t* x, const std::byte* step, size_t first, int32_t* to) {
-  constexpr int64_t kAhead = kFormat == WeightFormat::kInt8 ? 512 : 1024;
-  typename B::Sums sums[kRows];
+/// One step of a panel of each of kPairs pairs, or of `count` if they are fewer, by each row's. They take
+/// turns of about a line of memory, or of all that share a line of signs.
+template <class B, WeightFormat kFormat, int kRows, int kPairs>
+BATON_INLINE void add_step(const int8_t* x, const std::byte* step, int64_t apart, int64_t count,
+                           int32_t (*to)[kRows][kPairSums], int64_t panel) {
+  if constexpr (kPairs > 1) {
+    if (count < kPairs) return add_step<B, kFormat, kRows, kPairs - 1>(x, step, apart, count, to, panel);
+  }
+  constexpr size_t kBits = code_bits(kFormat), kTurn = kBits == 5 ? 8 : 8 / kBits;
+  constexpr int64_t kAhead = kBits == 8 ? 512 : 1024;
+  typename B::Sums sums[kPairs * kRows];
   BATON_UNROLL
-  for (int64_t r = 0; r < kRows; ++r) sums[r] = B::Sums::load(to + r * kPairSums);
+  for (int i = 0; i < kPairs * kRows; ++i)
+    sums[i] = B::Sums::load(&to[i / kRows][i % kRows][panel * kPanelOutputs]);
   BATON_UNROLL
-  for (size_t line = 0; line < size_t{2} * kCount; ++line) {
-    if (line < kCount * code_bits(kFormat) / 4)
-      __builtin_prefetch(step + (2 * first + line) * kLineBytes + kAhead);
-    const size_t index = first + line / 2;
-    B weights = line % 2 == 0 ? levels_of<B, kFormat, B::kOffset, 0>(step, index)
-                              : levels_of<B, kFormat, B::kOffset, 1>(step, index);
+  for (size_t first = 0; first < kStepLines; first += kTurn) {
     BATON_UNROLL
-    for (int64_t r = 0; r < kRows; ++r)
-      sums[r].add_products(x + r * kLineBytes + 8 * first + 4 * line, weights);
+    for (int p = 0; p < kPairs; ++p) {
+      const std::byte* own = step + p * apart;
+      BATON_UNROLL
+      for (size_t i = 0; i < kTurn; ++i) {
+        const size_t line = first + i, stored = line * kBits / 8;
+        if (stored != (line + 1) * kBits / 8) __builtin_prefetch(own + stored * kLineBytes + kAhead);
+        B weights = line % 2 == 0 ? levels_of<B, kFormat, B::kOffset, 0>(own, line / 2)
+                                  : levels_of<B, kFormat, B::kOffset, 1>(own, line / 2);
+        BATON_UNROLL
+        for (int64_t r = 0; r < kRows; ++r)
+          sums[int64_t{p} * kRows + r].add_products(x + r * kLineBytes + 4 * line, weights);
+      }
+    }
   }
   BATON_UNROLL
-  for (int64_t r = 0; r < kRows; ++r) sums[r].store(to + r * kPairSums);
+  for (int i = 0; i < kPairs * kRows; ++i) sums[i].store(&to[i / kRows][i % kRows][panel * kPanelOutputs]);
 }
 
-/// The pairs take turns of about eight lines of memory.
 template <class V, class B, WeightFormat kFormat, int kRows = Abreast::kMostRows>
 void matmul_abreast(const Abreast& piece) {
   const Inputs x = piece.x;
   if constexpr (kRows > 1) {
     if (x.height < kRows) return matmul_abreast<V, B, kFormat, kRows - 1>(piece);
   }
-  constexpr int kTurn = kFormat == WeightFormat::kInt8 ? kStepLines / 4 : kStepLines / 2;
-  alignas(64) int32_t sums[Abreast::kMostPairs][kRows][kPairSums] = {};
+  constexpr int kPairs = std::min(B::kSums / kRows, Abreast::most_pairs(kFormat));  // in registers at once
+  alignas(64) int32_t sums[Abreast::most_pairs(kFormat)][kRows][kPairSums] = {};
   const std::byte* const steps = first_step(piece.op.weights, piece.first);
   const int64_t apart = piece.apart * pair_bytes(piece.op.weights), count = piece.count;
-  for (int64_t tile = 0; tile < 2 * x.steps; ++tile) {
-    const int8_t* levels = x.levels + tile / 2 * kRows * kLineBytes;
-    for (size_t first = 0; first < kStepLines / 2; first += kTurn) {
-      for (int64_t i = 0; i < count; ++i) {
-        add_lines<B, kFormat, kRows, kTurn>(levels, steps + i * apart + tile * step_bytes(kFormat), first,
-                                            sums[i][0] + tile % 2 * kPanelOutputs);
-      }
+  for (int64_t tile = 0; tile < int64_t{2} * x.steps; ++tile) {
+    for (int64_t i = 0; i < count; i += kPairs) {
+      add_step<B, kFormat, kRows, kPairs>(x.levels + tile / 2 * kRows * kLineBytes,
+                                          steps + i * apart + tile * step_bytes(kFormat), apart, count - i,
+                                          sums + i, tile % 2);
     }
   }
   for (int i = 0; i < count; ++i) {
