@@ -1,6 +1,7 @@
 // The integer formats, judged by what the theory of quantisation allows and by the plain reference product.
 #include "kernels/quantized.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
