@@ -24,9 +24,9 @@ struct Routes {
 /// For each row, p = softmax(x router^T). It chooses the k experts with the greatest p + bias; ties go to the
 /// lowest id, and NaN counts as -infinity, so any row at all gets k different experts. Their weights are
 /// their p, without the bias; if `normalize`, divided by max(their sum, least_sum). Fills all of `routes`.
-/// Shapes:   x is [rows, hidden]. router is [experts, hidden], float32, exact and not gated. bias is absent
-/// or
-///           float32 [1, experts]. `scores`, float32 [rows, experts], is working memory.
+/// Shapes:   x is [rows, hidden]. router is [experts, hidden], float32, exact and not gated.
+///           bias is absent or float32 [1, experts].
+///           `scores`, float32 [rows, experts], is working memory.
 ///           k <= experts <= kMaxExperts, and k <= kMaxExpertsPerToken. There may be no rows.
 /// Numerics: all in float32, in an order set by hidden, experts and k alone. A row has the same choices and
 ///           weights with any other rows beside it.
@@ -55,10 +55,10 @@ struct ExpertMatrices {
 
 /// For each visit v to a held expert e, row v of out is the Matmul of e's matrix, gated or not, with no bias.
 /// Its input is row sources[v] of x if `gather`, else row v. Only the weights of visited experts are read.
-/// Shapes:   x is [rows, inputs] if `gather`, else [rows * k, inputs]; out is [rows * k, outputs]. They do
-/// not
-///           overlap. The rows of visits to other experts are neither read nor written, and nothing outside
-///           out's columns is written. There may be no rows, no outputs and no held experts.
+/// Shapes:   x is [rows, inputs] if `gather`, else [rows * k, inputs]; out is [rows * k, outputs].
+///           They do not overlap. The rows of visits to other experts are neither read nor written, and
+///           nothing outside out's columns is written.
+///           There may be no rows, no outputs and no held experts.
 /// Numerics: as Matmul's, in every format. A visit has the same bits whichever other visits there are,
 ///           whichever experts are held, and at any place in any slice of the matrix.
 struct ExpertMatmul {
@@ -72,8 +72,8 @@ struct ExpertMatmul {
 /// out[r] = (the sum over j of weights[r][j] * x[visits[r][j]]) + shared[r]. A choice outside `experts` adds
 /// nothing, and its row of x is not read.
 /// Shapes:   x is [rows * k, cols], out [rows, cols], and shared absent or [rows, cols], all of one type.
-/// Each
-///           may be any slice of the columns of a wider tensor. There may be no rows or no columns.
+///           Each may be any slice of the columns of a wider tensor.
+///           There may be no rows or no columns.
 /// Numerics: each element is summed in float, from zero, in the order of j and then `shared`. It has the same
 ///           bits at any place in any slice.
 struct CombineExperts {

@@ -7,13 +7,13 @@
 // Scales for a block, a channel or a whole tensor are spread out to this form while loading.
 //
 // Columns: column c multiplies input order[c] of x, or input c if the matrix has no order. Where that is -1,
-// or
-//          `inputs` or more, it multiplies zero. An input may serve several columns, or none.
+//          or `inputs` or more, it multiplies zero.
+//          An input may serve several columns, or none.
 // Packing: PackRows has `count` dense rows of each of: `rows`, a byte for each column; `scales` and `zeros`,
 //          one for each group. It may start at any output. Scales are finite, of either sign.
 // Product: out = the sum over groups of scale * (the sum over its columns of x * (code - zero)), then
-// finished as
-//          any Matmul. No weight is ever rounded: code - zero is exact in every type, and scales are applied
+//          finished as any Matmul.
+//          No weight is ever rounded: code - zero is exact in every type, and scales are applied
 //          in float, to sums. x is taken as it is, unless Grouping::coarse_inputs. A device may cut a group's
 //          sum, or take the zero out of it, in a way that the format and the Grouping alone decide.
 // Embed does not take these formats.

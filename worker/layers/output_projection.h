@@ -43,10 +43,8 @@ class OutputProjection {
  private:
   static Linear declare(const Scope& layer, const std::vector<Range>& inputs, bool bias) {
     if (!layer.partition.summed) return {layer, inputs.back().end, bias, {share(layer, inputs)}};
-    return {layer,
-            inputs[layer.rank].size(),
-            bias && layer.rank == 0,
-            {share(layer, inputs)}};  // one term holds the bias
+    // One term holds the bias.
+    return {layer, inputs[layer.rank].size(), bias && layer.rank == 0, {share(layer, inputs)}};
   }
 
   auto with_inputs(ForwardPass& pass, int rows, const auto& write_inputs, const auto& multiply) const {

@@ -53,11 +53,6 @@ class CheckpointView final : public StateDict {
   std::string origin() const override { return stored_->origin(); }
   std::span<const StoredTensor> tensors() const override { return tensors_; }
 
-  const StoredTensor* find(const std::string& name) const override {
-    const auto found = std::ranges::lower_bound(tensors_, name, {}, &StoredTensor::name);
-    return found != tensors_.end() && found->name == name ? &*found : nullptr;
-  }
-
   void read(const StoredTensor& tensor, int64_t offset, std::span<std::byte> out) const override {
     BATON_CHECK(offset >= 0 && std::ssize(out) <= tensor.bytes - offset);
     if (out.empty()) return;

@@ -70,15 +70,13 @@ std::vector<std::string> adopt_formats(Parameters& parameters, const StateDict& 
   if (!restored.empty()) {
     warnings.push_back(
         fmt::format("{} quantised matrices, such as that of {}, are expanded and rounded to {}: each is a "
-                    "table, or is computed "
-                    "together with a layer that is not quantised alike",
+                    "table, or is computed together with a layer that is not quantised alike",
                     restored.size(), restored[0], name_of(parameters.dtype())));
   }
   if (!widened.empty()) {
     warnings.push_back(
         fmt::format("{} quantised matrices, such as that of {}, take twice their memory or more: their "
-                    "groups are small, or "
-                    "layers that are computed together order their inputs differently",
+                    "groups are small, or layers that are computed together order their inputs differently",
                     widened.size(), widened[0]));
   }
   return warnings;

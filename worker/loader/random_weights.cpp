@@ -112,10 +112,6 @@ class RandomWeights final : public StateDict {
 
   std::string origin() const override { return "--load-format dummy"; }
   std::span<const StoredTensor> tensors() const override { return tensors_; }
-  const StoredTensor* find(const std::string& name) const override {
-    const auto found = std::ranges::lower_bound(tensors_, name, {}, &StoredTensor::name);
-    return found != tensors_.end() && found->name == name ? &*found : nullptr;
-  }
   void read(const StoredTensor& tensor, int64_t offset, std::span<std::byte> out) const override {
     elements_[&tensor - tensors_.data()].read(offset, out);
   }

@@ -45,11 +45,6 @@ class Safetensors final : public StateDict {
   std::string origin() const override { return origin_; }
   std::span<const StoredTensor> tensors() const override { return tensors_; }
 
-  const StoredTensor* find(const std::string& name) const override {
-    const auto found = std::ranges::lower_bound(tensors_, name, {}, &StoredTensor::name);
-    return found != tensors_.end() && found->name == name ? &*found : nullptr;
-  }
-
   void read(const StoredTensor& tensor, int64_t offset, std::span<std::byte> out) const override {
     const auto index = static_cast<size_t>(&tensor - tensors_.data());
     BATON_CHECK(index < tensors_.size() && offset >= 0 && std::ssize(out) <= tensor.bytes - offset);

@@ -1,6 +1,7 @@
 // Named tensors that a model's parameters are filled from.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -48,7 +49,11 @@ class StateDict {
   /// Sorted by name.
   virtual std::span<const StoredTensor> tensors() const = 0;
   /// An element of tensors(), or nullptr.
-  virtual const StoredTensor* find(const std::string& name) const = 0;
+  const StoredTensor* find(const std::string& name) const {
+    const std::span<const StoredTensor> all = tensors();
+    const auto found = std::ranges::lower_bound(all, name, {}, &StoredTensor::name);
+    return found != all.end() && found->name == name ? &*found : nullptr;
+  }
 
   /// Copies `out.size()` bytes of the row-major data of an element of tensors(), from byte `offset` on, and
   /// reads nothing else. Any number of threads may call it at once. Throws InputError naming the file.

@@ -22,8 +22,8 @@ inline constexpr int kChunk = 128;  // columns
 
 constexpr int line_columns(WeightFormat format) { return format == WeightFormat::kGroupInt4 ? 8 : 4; }
 
-/// A code is masked out of its word and left in place, so it is too large by a power of two. x makes up for
-/// it.
+/// A code is masked out of its word and left in place, so it is too large by a power of two.
+/// x makes up for it.
 constexpr float input_factor(WeightFormat format, int column) {
   if (format == WeightFormat::kGroupFp8) return 256;
   const int count = line_columns(format), place = column % count;

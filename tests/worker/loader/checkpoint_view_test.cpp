@@ -31,7 +31,6 @@ class Counting final : public StateDict {
 
   std::string origin() const override { return "file"; }
   std::span<const StoredTensor> tensors() const override { return tensors_; }
-  const StoredTensor* find(const std::string&) const override { return nullptr; }
   void read(const StoredTensor& tensor, int64_t offset, std::span<std::byte> out) const override {
     ASSERT_LE(offset + std::ssize(out), tensor.bytes);
     Words words(out.size() / 4 + 2);

@@ -1,7 +1,6 @@
 // quant_method "compressed-tensors". A layer has its codes in one of
 //   weight         I8 or F8_E4M3 [outputs, inputs]
-//   weight_packed  I32 [outputs, words], signed codes plus half their range, with the true size in
-//   weight_shape
+//   weight_packed  I32 [outputs, words], signed codes plus half their range; weight_shape has the true size
 // and weight_scale [blocks of outputs, groups]. It may have weight_zero_point, in bytes of that shape or
 // packed along the outputs, and weight_g_idx [inputs].
 #include <algorithm>

@@ -1,5 +1,4 @@
-// quant_method "gptq", as AutoGPTQ and GPTQModel write it. A word holds n codes, the first in its lowest
-// bits:
+// quant_method "gptq", as AutoGPTQ and GPTQModel write it. A word holds n codes, the lowest bits first:
 //   qweight  I32 [inputs / n, outputs]     qzeros  I32 [groups, outputs / n]
 //   scales   [groups, outputs]             g_idx   I32 [inputs]
 #include "common/errors.h"
