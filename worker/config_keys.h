@@ -25,11 +25,12 @@ class ConfigKeys {
 
   bool flag(std::string_view key) const { return has(key) && (*this)[key].as_bool(key); }
 
-  int count(std::string_view key, int most = 1 << 22) const {
+  int between(std::string_view key, int least, int most) const {
     const int64_t value = required(key).as_int(key);
-    if (value < 1 || value > most) reject("{} is {}; expected 1 to {}", key, value, most);
+    if (value < least || value > most) reject("{} is {}; expected {} to {}", key, value, least, most);
     return static_cast<int>(value);
   }
+  int count(std::string_view key, int most = 1 << 22) const { return between(key, 1, most); }
 
   double positive(std::string_view key) const {
     const double value = required(key).as_number(key);

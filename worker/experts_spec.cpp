@@ -33,10 +33,4 @@ ExpertsSpec parse_experts_spec(const Json& file, const ConfigKeys& config, Spell
   return spec;
 }
 
-int whole_number(const ConfigKeys& config, std::string_view key, int least, int most) {
-  const int64_t value = config[key].as_int(key);
-  if (value < least || value > most) reject("{} is {}; expected {} to {}", key, value, least, most);
-  return static_cast<int>(value);
-}
-
 }  // namespace baton

@@ -15,7 +15,4 @@ using Spellings = std::initializer_list<std::string_view>;
 ExpertsSpec parse_experts_spec(const Json& file, const ConfigKeys& config, Spellings count,
                                Spellings per_token);
 
-/// A key whose value must lie in [least, most].
-int whole_number(const ConfigKeys& config, std::string_view key, int least, int most);
-
 }  // namespace baton

@@ -56,6 +56,12 @@ def test_gpt2_in_integers_keeps_the_promise_and_stays_near(serve, method, allowe
     assert rms_error(server, cases_of("gpt2")) < allowed * expected("gpt2")["bfloat16_rms_error"]
 
 
+def test_ministral_is_mistral_with_layer_types(serve, tmp_path):
+    [case] = [case for case in expected("mistral")["cases"] if "layer_types" in case["config"]]
+    folder = copy_model("mistral", tmp_path, case["config"] | {"architectures": ["MinistralForCausalLM"]})
+    assert_agrees(serve(folder, "--dtype", "float32"), case, case["prompt_length"], tolerance=2e-4)
+
+
 def test_a_tied_ernie_has_the_same_bits_in_every_layout(serve, tmp_path):
     def tied(config=None, head=False):
         folder = copy_model("ernie", tmp_path, {"tie_word_embeddings": True, **(config or {})})

@@ -5,6 +5,7 @@ import math
 
 import pytest
 
+import test_promise
 from checkpoints import ABSENT, MODELS, copy_model, edit_json, edit_tensors, expected
 from fleet import start_pair
 from layouts import to_paddle
@@ -21,7 +22,7 @@ from outputs import (
 from server import Server, errors_in, refusal
 from test_bench import report
 from test_oracle import assert_agrees
-from test_promise import PLAIN, PREEMPTIONS, fingerprint
+from test_promise import AT_ONCE, PLAIN, assert_equal_bits_under_pressure, fingerprint
 from worker_kills import kill_and_await_replacement
 
 NAMES = ["qwen3-moe", "ernie-moe"]
@@ -36,13 +37,13 @@ def plain_cases(name):
 
 
 @functools.cache
-def plain_run(name, *flags):
-    with Server(MODELS / name, *PLAIN, *flags) as server:
+def plain_run(name):
+    with Server(MODELS / name, *PLAIN) as server:
         return generate_alone(server, PROMPTS, SETTINGS)
 
 
-def assert_plain_bits(server, name, *flags):
-    assert_equal_bits(generate_together(server, PROMPTS, SETTINGS), plain_run(name, *flags))
+def assert_plain_bits(server, name):
+    assert_equal_bits(generate_together(server, PROMPTS, SETTINGS), plain_run(name))
     assert "has no use for" not in server.log
 
 
@@ -78,15 +79,18 @@ def test_the_paddle_layout_is_the_same_model(serve, tmp_path, flags):
     assert score(server, ids) == score(serve("ernie-moe"), ids)
 
 
-def test_a_paddle_config_takes_fastdeploys_defaults(serve, tmp_path):
-    """The 300B model's does not say that it has no shared experts."""
+def test_a_config_that_transformers_did_not_write_takes_fastdeploys_defaults(serve, tmp_path):
+    """The publisher's converter keeps Paddle's keys, which need not say that there are no shared experts."""
     folder = copy_model("ernie-moe", tmp_path, {"moe_num_shared_experts": 0})
     with edit_tensors(folder) as tensors:
         for name in [name for name in tensors if "shared_experts" in name]:
             del tensors[name]
     ids = random_ids(50, 0)
     scores = score(serve(folder), ids)
-    edit_json(to_paddle(folder) / "config.json", {"moe_num_shared_experts": ABSENT})
+    converted = dict.fromkeys(["moe_num_shared_experts", "transformers_version", "dtype"], ABSENT)
+    edit_json(folder / "config.json", converted | {"torch_dtype": "bfloat16"})
+    assert score(serve(folder), ids) == scores
+    edit_json(to_paddle(folder) / "config.json", {"torch_dtype": ABSENT, "dtype": "bfloat16"})
     assert score(serve(folder), ids) == scores
 
 
@@ -117,11 +121,8 @@ def test_batches_threads_and_ranks(serve, name, flags):
     ids=str,
 )
 def test_quantised_in_chunks_and_preempted(serve, name, method, split):
-    pressure = ["--max-num-batched-tokens", 19, "--block-size", 5, "--num-gpu-blocks-override", 72]
-    server = serve(name, "-q", method, "-tp", 3, *split, *pressure, "--max-model-len", 350)
-    assert_equal_bits(generate_together(server, PROMPTS, SETTINGS[:1]), plain_run(name, "-q", method)[:1])
-    assert server.metric(PREEMPTIONS) > 0
-    assert_plain_bits(server, name, "-q", method)
+    server = serve(name, "-q", method, *AT_ONCE, *split)
+    assert_equal_bits_under_pressure(server, test_promise.plain_run(name, "-q", method)[0])
 
 
 def test_a_prompt_from_an_instance_that_splits_its_experts_otherwise():
@@ -173,6 +174,7 @@ def test_more_ranks_than_experts_in_full_steps(serve, tmp_path):
         ("ernie-moe", {"moe_k": 0}, "moe_k is 0; expected 1 to 32"),
         ("ernie-moe", {"moe_num_experts": [64, 64]}, "moe_num_experts"),
         ("ernie-moe", {"moe_num_shared_experts": -1}, "moe_num_shared_experts is -1"),
+        ("ernie-moe", {"use_bias": True}, "use_bias is true; expected false"),
         ("ernie-moe", {"moe_gate_act": "sigmoid"}, "moe_gate_act is 'sigmoid'; expected softmax"),
         ("ernie-moe", {"moe_layer_interval": 2}, "has no tensor model.layers.2.mlp.gate_proj.weight"),
         ("ernie-moe", {"moe_layer_end_index": 1}, "has no tensor model.layers.2.mlp.gate_proj.weight"),

@@ -194,6 +194,11 @@ def weights(**keys):
             {"quant_method": "bitsandbytes"},
             '"bitsandbytes"; baton supports awq, compressed-tensors, fp8, gptq',
         ),
+        (
+            "awq",
+            {"quant_method": None, "moe_quant_type": "w4a8"},
+            '"w4a8"} has no quant_method; baton supports awq,',
+        ),
         ("awq", {"version": "gemv"}, 'version is "gemv"; baton supports gemm'),
         ("awq", {"group_size": 0}, "group_size is 0"),
         ("awq", {"group_size": 64}, f"{DOWN}.scales has the shape [4, 96], but"),

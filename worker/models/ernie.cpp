@@ -23,8 +23,6 @@ ModelSpec describe(const Json& file) {
 const bool kRegistered = ModelRegistry::add("Ernie4_5ForCausalLM", {describe, Decoder::build}) &&
                          ModelRegistry::add("Ernie4_5_ForCausalLM", {describe, Decoder::build});
 
-}  // namespace
-
 // Paddle writes `dtype`, and transformers wrote `torch_dtype` until 4.56. The architecture's name and the
 // tensors' names tell nothing: either layout has been published with each.
 bool is_from_paddle(const ConfigKeys& config) {
@@ -37,6 +35,8 @@ bool is_from_paddle(const ConfigKeys& config) {
     std::from_chars(dot + 1, end, version.second);
   return version < std::pair(4, 56);
 }
+
+}  // namespace
 
 ModelSpec parse_ernie_spec(const ConfigKeys& config) {
   ModelSpec spec = parse_model_spec(config);

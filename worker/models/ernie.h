@@ -5,8 +5,6 @@
 
 namespace baton {
 
-bool is_from_paddle(const ConfigKeys& config);
-
 /// The shape of the attention and the dense MLPs, and the layout of the files: -PT or -Paddle.
 ModelSpec parse_ernie_spec(const ConfigKeys& config);
 

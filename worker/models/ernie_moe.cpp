@@ -1,5 +1,4 @@
-// ERNIE 4.5 MoE: a bias steers the choice of experts but not their weights, and shared experts see every
-// token.
+// ERNIE 4.5 MoE: a bias steers the choice of experts but not their weights. Shared experts see every token.
 #include "worker/config_keys.h"
 #include "worker/experts_spec.h"
 #include "worker/models/decoder.h"
@@ -17,8 +16,8 @@ Json defaults_for(const Json& file) {
     "moe_intermediate_size": 1536, "moe_num_shared_experts": 2, "moe_layer_start_index": 1,
     "moe_layer_end_index": -1, "moe_layer_interval": 1, "moe_norm_min": 1e-12, "moe_gate_act": "softmax",
     "moe_use_aux_free": true})");
-  if (is_from_paddle(
-          ConfigKeys(file, defaults))) {  // FastDeploy's defaults, where they are not transformers'
+  // Paddle's configs, and the -PT ones converted from them, count on FastDeploy's defaults.
+  if (file["transformers_version"].is_null()) {
     defaults.set("moe_num_shared_experts", 0);
     defaults.set("moe_layer_start_index", 0);
     defaults.set("tie_word_embeddings", false);
@@ -30,6 +29,7 @@ ModelSpec describe(const Json& file) {
   const Json defaults = defaults_for(file);
   const ConfigKeys config(file, defaults);
   ModelSpec spec = parse_ernie_spec(config);
+  if (spec.mlp_bias) reject("use_bias is true; expected false in a mixture of experts");
   // As transformers 5 has it in memory.
   spec.layout.renames.push_back({".mlp.gate.moe_statics.", ".mlp.moe_statics."});
 
@@ -41,9 +41,9 @@ ModelSpec describe(const Json& file) {
   experts.normalize = true;
   experts.choice_bias = config.flag("moe_use_aux_free");
   experts.least_sum = static_cast<float>(config["moe_norm_min"].as_number("moe_norm_min"));
-  experts.shared_size = whole_number(config, "moe_num_shared_experts", 0, 64) * experts.intermediate_size;
-  const int first = whole_number(config, "moe_layer_start_index", 0, 4096);
-  const int last = whole_number(config, "moe_layer_end_index", -1, 4096);
+  experts.shared_size = config.between("moe_num_shared_experts", 0, 64) * experts.intermediate_size;
+  const int first = config.between("moe_layer_start_index", 0, 4096);
+  const int last = config.between("moe_layer_end_index", -1, 4096);
   const int interval = config.count("moe_layer_interval");
   for (int layer = first; layer < spec.layers && (last == -1 || layer <= last); ++layer) {
     if ((layer + 1) % interval == 0) experts.layers.push_back(layer);

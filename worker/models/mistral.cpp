@@ -17,7 +17,8 @@ ModelSpec describe(const Json& file) {
   return spec;
 }
 
-const bool kRegistered = ModelRegistry::add("MistralForCausalLM", {describe, Decoder::build});
+const bool kRegistered = ModelRegistry::add("MistralForCausalLM", {describe, Decoder::build}) &&
+                         ModelRegistry::add("MinistralForCausalLM", {describe, Decoder::build});
 
 }  // namespace
 }  // namespace baton

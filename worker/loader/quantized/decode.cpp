@@ -1,5 +1,7 @@
 #include "worker/loader/quantized/decode.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -13,14 +15,16 @@
 namespace baton {
 namespace {
 
-// Scales that were measured for activations or for the KV cache. Where baton rounds those, it scales each
-// token.
+// Scales that were measured for activations or the KV cache. Where baton rounds those, it scales each token.
 constexpr std::string_view kUnneeded[] = {
     "input_scale", "input_zero_point", "activation_scale", "output_scale", "output_zero_point",
     "q_scale",     "k_scale",          "v_scale",          "kv_scale",     "prob_scale"};
 
 std::string method_name(const Json& config) {
-  return read_choice(config["quant_method"], "quant_method", {"awq", "compressed-tensors", "fp8", "gptq"});
+  const std::initializer_list<std::string_view> methods = {"awq", "compressed-tensors", "fp8", "gptq"};
+  if (config["quant_method"].is_null())  // as in FastDeploy's own formats
+    reject("{} has no quant_method; baton supports {}", config.dump(), fmt::join(methods, ", "));
+  return read_choice(config["quant_method"], "quant_method", methods);
 }
 
 std::unique_ptr<QuantizationMethod> open_method(const Json& config) {
@@ -66,11 +70,6 @@ class DecodedState final : public StateDict {
 
   std::string origin() const override { return state_->origin(); }
   std::span<const StoredTensor> tensors() const override { return tensors_; }
-
-  const StoredTensor* find(const std::string& name) const override {
-    const auto found = std::ranges::lower_bound(tensors_, name, {}, &StoredTensor::name);
-    return found != tensors_.end() && found->name == name ? &*found : nullptr;
-  }
 
   void read(const StoredTensor& tensor, int64_t offset, std::span<std::byte> out) const override {
     const Entry& entry = entries_.at(tensor.name);
@@ -130,9 +129,8 @@ std::string quantization_in_use(const Json& config, const std::string& flag) {
   if (made_at_load) return own.empty() ? flag : own;
   if (own.empty()) {
     reject(
-        "--quantization {} is for checkpoints that come so, and this one has no quantization_config; wint8 "
-        "and "
-        "wint4 are made from any",
+        "--quantization {} is for checkpoints that come so, and this one has no quantization_config; "
+        "wint8 and wint4 are made from any",
         flag);
   }
   if (own != flag) reject("--quantization is {}, but the checkpoint's quant_method is {}", flag, own);
@@ -142,7 +140,8 @@ std::string quantization_in_use(const Json& config, const std::string& flag) {
 std::unique_ptr<StateDict> decode_quantized(std::unique_ptr<StateDict> stored, const Json& config) {
   if (config.is_null()) {
     for (const StoredTensor& tensor : stored->tensors()) {
-      if (tensor.name.ends_with(".qweight") || tensor.name.ends_with(".weight_packed"))
+      const std::string_view suffix = split_name(tensor.name).second;
+      if (suffix == "qweight" || suffix == "weight_packed" || suffix == "quant_weight")
         reject("{}: {} is quantised, but config.json has no quantization_config", tensor.origin, tensor.name);
     }
     return stored;
