@@ -14,7 +14,8 @@ BATON_INLINE void add_step(const int8_t* x, const std::byte* step, int64_t apart
     if (count < kPairs) return add_step<B, kFormat, kRows, kPairs - 1>(x, step, apart, count, to, panel);
   }
   constexpr size_t kBits = code_bits(kFormat), kTurn = kBits == 5 ? 8 : 8 / kBits;
-  constexpr int64_t kAhead = kBits == 8 ? 512 : 1024;
+  constexpr int64_t kAhead = kBits == 8 ? 512 : 2048;
+  asm("" : "+r"(x), "+r"(step));  // or the compiler keeps a pointer for every use
   typename B::Sums sums[kPairs * kRows];
   BATON_UNROLL
   for (int i = 0; i < kPairs * kRows; ++i)
