@@ -62,7 +62,7 @@ TEST(Config, AValueThatCannotWorkIsRefusedByItsFlag) {
       {"--rdma-gid-index is 256", [](Config& c) { c.splitwise.rdma_gid_index = 256; }},
       {"the same --cluster-key", [](Config& c) { c.splitwise = {.role = "prefill", .host = "::"}; }},
       {"--speculative-config has the method 'ngram'", [](Config& c) { c.speculative.method = "ngram"; }},
-      {"--quantization is 'awq'", [](Config& c) { c.quantization.method = "awq"; }},
+      {"--quantization is 'gguf'", [](Config& c) { c.quantization.method = "gguf"; }},
       {"--log-level is 'loud'", [](Config& c) { c.log_level = "loud"; }},
   };
   for (const auto& [message, spoil] : cases) {

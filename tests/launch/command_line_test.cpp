@@ -159,7 +159,7 @@ TEST(CommandLine, AMistakeIsRefusedByName) {
       {"serve m --max-model-len 4G", "--max-model-len is 4G"},
       {"serve m --seed 9007199254740992G", "--seed is"},
       {"serve m --stall-timeout 5s", "--stall-timeout is '5s'"},
-      {"serve m -q fp8", "--quantization is 'fp8'; expected one of: none, wint8, wint4"},
+      {"serve m -q gguf", "--quantization is 'gguf'; expected one of: none, wint8, wint4"},
       {"serve m --speculative-config ngram", "--speculative-config is 'ngram'"},
       {"serve m --speculative-config {}", "--speculative-config"},
       {"serve m --speculative-config {\"method\":\"mtp\"}", "method 'mtp'"},
