@@ -24,6 +24,7 @@ def assert_near_transformers(server, name, dtype):
     [
         ("mixed", "bfloat16", []),
         ("gptq-moe", "float16", ["--enable-expert-parallel"]),
+        ("fp8-blocks-moe", "float16", []),
         ("w8a8", "float16", []),
     ],
 )

@@ -226,6 +226,8 @@ def starting_with(data):
 @pytest.mark.parametrize(
     ("name", "suffix", "edit", "message"),
     [
+        ("awq", "qweight", None, "has no tensor"),
+        ("w4a16", "weight_packed", None, "has no tensor"),
         ("awq", "qzeros", None, "has no tensor"),
         ("gptq", "g_idx", None, "has no tensor"),
         ("gptq", "g_idx", starting_with(b"\2"), "holds 2; expected groups from 0 to 1"),
@@ -246,6 +248,15 @@ def test_a_bad_tensor_is_named(tmp_path, name, suffix, edit, message):
     log = refusal(folder, *TOKENIZER)
     assert key in log
     assert message in log
+
+
+def test_codes_of_another_shape_are_named_as_the_file_has_them(tmp_path):
+    folder = copy("gptq", tmp_path)
+    edit_json(folder / "config.json", {"intermediate_size": 192})
+    assert (
+        "gate_proj.qweight, once unpacked, has the shape [128, 96], but config.json implies [192, 96]"
+        in refusal(folder, *TOKENIZER)
+    )
 
 
 def test_codes_without_a_config_are_named(tmp_path):

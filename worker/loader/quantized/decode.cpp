@@ -83,7 +83,28 @@ class DecodedState final : public StateDict {
     std::memcpy(out.data(), &whole[offset % row_bytes], out.size());
   }
 
+  NameAndShape as_stored(NameAndShape tensor) const override {
+    const auto found = entries_.find(tensor.name);
+    if (found == entries_.end()) {
+      tensor.name = missing_name(tensor.name);
+    } else if (const std::string& codes = found->second.source->name; codes != tensor.name) {
+      tensor.name = tensor.shape.empty() ? codes : codes + ", once unpacked,";
+    }
+    return tensor;
+  }
+
  private:
+  // A layer that has scales but no weights lacks its codes, which are named as the other layers' are.
+  std::string missing_name(const std::string& name) const {
+    const auto [layer, suffix] = split_name(name);
+    const auto coded =
+        std::ranges::find_if(entries_, [](const auto& entry) { return entry.second.read != nullptr; });
+    if (suffix != "weight" || coded == entries_.end() ||
+        !(entries_.contains(layer + ".scales") || entries_.contains(layer + ".weight_scale")))
+      return name;
+    return fmt::format("{}.{}", layer, split_name(coded->second.source->name).second);
+  }
+
   struct Entry {
     StoredTensor tensor;
     const StoredTensor* source;
