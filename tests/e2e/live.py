@@ -18,7 +18,7 @@ TORCH_NAMES = {ours: theirs for theirs, ours in TYPE_NAMES.items()}
 
 
 def make_version(name: str, parent: Path, number: int) -> Path:
-    """Every tensor differs from the original's, and from any other number's: it is turned by some elements."""
+    """Every tensor is turned by some elements, and so differs from the original's and any other number's."""
     folder = copy_model(name, parent)
     with edit_tensors(folder) as tensors:
         for key, tensor in tensors.items():
@@ -27,9 +27,9 @@ def make_version(name: str, parent: Path, number: int) -> Path:
     return folder
 
 
-def control(server: Server, path: str, status: int = 200, **fields: object) -> Any:
+def control(server: Server, route: str, status: int = 200, **fields: object) -> Any:
     """The `result` of a control route, or else its error's message."""
-    reply = server.post(path, fields) if path.startswith("/v1/") else server.get(path)
+    reply = server.post(route, fields) if route.startswith("/v1/") else server.get(route)
     assert reply.status == status, reply.text
     body = reply.json()
     assert body["request_id"].startswith("control-")
