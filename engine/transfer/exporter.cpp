@@ -13,6 +13,7 @@ namespace {
 using peer::Fallback;
 
 constexpr size_t kMaxCause = 1000;
+constexpr const char* kPaused = "prefill is paused, or is changing its weights";
 /// The most that a token and its logprob take on the wire; a rank and a count take no more.
 constexpr size_t kLogprobBytes = 9;
 
@@ -74,6 +75,7 @@ void Exporter::check(const peer::Order& order) const {
 
 std::string Exporter::objection_to(const peer::Order& order, const Link& link) const {
   const TransferSettings& settings = context_.settings;
+  if (paused_) return kPaused;
   if (std::ssize(order.prompt) > settings.max_model_len) {
     return fmt::format("the prompt has {} tokens, and the longest sequence at prefill has {}",
                        order.prompt.size(), settings.max_model_len);
@@ -178,6 +180,10 @@ void Exporter::on_report(const TransferReport& report, Clock::time_point now) {
 
 void Exporter::on_dropped(LeaseId lease) {
   if (Export* job = find(lease)) fail(*job, Fallback::kRefused, "prefill has started over");
+}
+
+void Exporter::give_back_all() {
+  while (!exports_.empty()) fail(exports_.begin()->second, Fallback::kRefused, kPaused);
 }
 
 void Exporter::complete_if_whole(Export& job, Clock::time_point now) {

@@ -35,6 +35,10 @@ class Exporter {
   void on_report(const TransferReport& report, Clock::time_point now);
   /// The scheduler has ended the export.
   void on_dropped(LeaseId lease);
+  /// While it is paused it refuses new orders, which decode then computes itself.
+  void set_paused(bool paused) { paused_ = paused; }
+  /// Refuses the open ones too.
+  void give_back_all();
   /// Gives up on the silent. It has nothing to do before `deadline`.
   void tick(Clock::time_point now);
   Deadline deadline() const;
@@ -79,6 +83,7 @@ class Exporter {
   std::map<PeerId, Link> links_;
   std::map<LeaseId, Export> exports_;
   std::map<SequenceId, LeaseId> by_sequence_;
+  bool paused_ = false;
 };
 
 }  // namespace baton

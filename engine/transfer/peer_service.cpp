@@ -139,6 +139,9 @@ class SplitwiseService final : public PeerService {
 
   void on_workers_lost(Clock::time_point now) override { splitwise_.on_workers_lost(now); }
   void on_workers_replaced(const PoolDescription& pool) override { splitwise_.on_workers_replaced(pool); }
+  void on_hold(bool held, bool frozen, Clock::time_point now) override {
+    splitwise_.on_hold(held, frozen, now);
+  }
   void on_weights_changed(uint64_t digest, const std::string& numerics_id, Clock::time_point now) override {
     splitwise_.on_weights_changed(digest, numerics_id, now);
   }

@@ -36,11 +36,12 @@ class PeerService {
   /// Nothing else may be called between these two, but for `close` and the first again.
   virtual void on_workers_lost(Clock::time_point /*now*/) {}
   virtual void on_workers_replaced(const PoolDescription& /*pool*/) {}
-  /// After the scheduler's reset. Ends every connection; later handshakes tell of these weights.
+  /// For these two, see Splitwise.
+  virtual void on_hold(bool /*held*/, bool /*frozen*/, Clock::time_point /*now*/) {}
   virtual void on_weights_changed(uint64_t /*digest*/, const std::string& /*numerics_id*/,
                                   Clock::time_point /*now*/) {}
 
-  /// Ends every connection, so that no peer waits for this engine. Those seven may not be called afterwards.
+  /// Ends every connection, so that no peer waits for this engine. Those eight may not be called afterwards.
   virtual void close() {}
 };
 

@@ -61,6 +61,12 @@ void Splitwise::on_commit(uint64_t step, std::span<Progress> progress, Clock::ti
 
 void Splitwise::on_workers_lost(Clock::time_point now) { close_all("its workers are being replaced", now); }
 
+void Splitwise::on_hold(bool held, bool frozen, Clock::time_point now) {
+  read_news(now);
+  exporter_.set_paused(held);
+  if (frozen) exporter_.give_back_all();
+}
+
 void Splitwise::on_weights_changed(uint64_t digest, const std::string& numerics_id, Clock::time_point now) {
   context_.settings.self.weights = digest;
   context_.settings.self.numerics_id = numerics_id;

@@ -25,6 +25,9 @@ class Splitwise {
   void on_workers_lost(Clock::time_point now);
   /// Later handshakes tell of this pool. Events that have come meanwhile must be given only after it.
   void on_workers_replaced(const PoolDescription& pool) { context_.settings.self.pool = pool; }
+  /// So that no decode instance waits for a pause here: new orders are refused while requests are `held`, and
+  /// the open ones too once no step will be planned.
+  void on_hold(bool held, bool frozen, Clock::time_point now);
   /// After the scheduler's reset. Ends every connection too, so that no KV passes between two versions.
   void on_weights_changed(uint64_t digest, const std::string& numerics_id, Clock::time_point now);
 

@@ -72,6 +72,7 @@ WeightVersion WeightSeat::version() const {
 void WeightSeat::enter(Flow flow) {
   flow_ = flow;
   flow == Flow::kOpen ? parts_.scheduler.release_hold() : parts_.scheduler.hold_new_jobs();
+  parts_.peers.on_hold(flow != Flow::kOpen, frozen(), Clock::now());
   holding_.set(flow == Flow::kOpen ? 0 : 1);
 }
 

@@ -96,6 +96,11 @@ void Instance::reset() {
   turn();
 }
 
+void Instance::hold(bool held, bool frozen) {
+  splitwise_.on_hold(held, frozen, world_.now());
+  turn();
+}
+
 void Instance::replace_workers(milliseconds outage) {
   if (unread_) return;
   unread_.emplace();

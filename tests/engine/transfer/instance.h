@@ -30,6 +30,8 @@ class Instance {
   int submit(const Job& job, int choices = 1);
   void abort(int request);
   void reset();
+  /// See Splitwise::on_hold. Its own requests and steps go on.
+  void hold(bool held, bool frozen);
   /// Its workers die, and others are ready after `outage`. Does nothing while that lasts.
   void replace_workers(milliseconds outage);
   /// Its peers find out after `noticed_after`, or else never.

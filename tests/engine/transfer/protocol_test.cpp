@@ -226,6 +226,26 @@ TEST_F(Protocol, WhenPrefillsWorkersAreReplacedItsOrdersFallBackAtOnceAndLaterOn
   EXPECT_EQ(decode->own_prompt_rows, 29);
 }
 
+TEST_F(Protocol, AHoldAtPrefillRefusesNewOrdersAndAFreezeTheOpenOnesToo) {
+  fleet.fabric.delay = kTimeout / 2;
+  start();
+  decode->submit(job(30, 2));
+  world.run_for(kMoment);
+  prefill->hold(true, false);
+  decode->submit(job(30, 2, 1));
+  world.run_for(kMoment);
+  EXPECT_FALSE(decode->outcome(0).ended);
+  EXPECT_TRUE(decode->outcome(1).ended);
+  prefill->hold(true, true);
+  world.run_for(kMoment);
+  EXPECT_TRUE(decode->outcome(0).ended);
+  prefill->hold(false, false);
+  decode->submit(job(30, 2, 2));
+  fleet.finish();
+  EXPECT_EQ(decode->fallbacks("refused"), 2);
+  EXPECT_EQ(decode->fallbacks(), 2);
+}
+
 TEST_F(Protocol, APrefillInstanceThatWasSilentIsNotWaitedForUntilItSpeaks) {
   start();
   prefill->replace_workers(2 * kTimeout);
