@@ -17,10 +17,11 @@ constexpr size_t kMaxValueBytes = 60;
 /// What fingerprint leaves to the names and shapes of the weights.
 auto shape_of(const ModelSpec& spec) {
   const ExpertsSpec& experts = spec.experts;
-  return std::tie(spec.vocab_size, spec.hidden_size, spec.intermediate_size, spec.layers,
-                  spec.tied_embeddings, spec.qkv_bias, spec.output_bias, spec.mlp_bias, spec.qk_norm,
-                  spec.real_tokens, experts.layers, experts.count, experts.intermediate_size,
-                  experts.shared_size, experts.choice_bias);
+  const int table_rows = spec.learned_positions ? spec.max_positions : 0;
+  return std::tuple(spec.vocab_size, spec.hidden_size, spec.intermediate_size, spec.layers, table_rows,
+                    spec.headless, spec.tied_embeddings, spec.qkv_bias, spec.output_bias, spec.mlp_bias,
+                    spec.qk_norm, spec.real_tokens, experts.layers, experts.count, experts.intermediate_size,
+                    experts.shared_size, experts.choice_bias);
 }
 
 std::string brief(const Json& value) {

@@ -43,7 +43,8 @@ WeightControl::WeightControl(const std::vector<Engine*>& engines, const Config& 
       folder_(std::move(folder)),
       seats_(seats_of(engines), stop_.get_token()),
       kept_(std::move(first)),
-      standing_{.asleep = {.weights = seats_.version().name.empty()}} {}
+      version_(seats_.version()),
+      standing_{.asleep = {.weights = version_.name.empty()}} {}
 
 std::unique_lock<std::mutex> WeightControl::take_turn() {
   std::unique_lock turn(turn_, std::try_to_lock);
@@ -52,15 +53,16 @@ std::unique_lock<std::mutex> WeightControl::take_turn() {
 }
 
 ControlStatus WeightControl::status() const {
-  const std::lock_guard lock(standing_mutex_);
-  return {seats_.version(), standing_};
+  const std::lock_guard lock(status_mutex_);
+  return {version_, standing_};
 }
 
 // A hold that it rests in has been drained before.
-void WeightControl::settle(const Standing& standing) {
+void WeightControl::settle(const Standing& standing, WeightVersion version) {
   {
-    const std::lock_guard lock(standing_mutex_);
+    const std::lock_guard lock(status_mutex_);
     standing_ = standing;
+    version_ = std::move(version);
   }
   seats_.set_flow(resting_flow(standing));
 }
@@ -87,18 +89,17 @@ UpdateResult WeightControl::apply(const WeightUpdate& update) {
   seats_.set_flow(Flow::kFrozen);
 
   const Clock::time_point stopped = Clock::now();
-  const std::string present = seats_.version().name;
   const WeightOutcome outcome =
       seats_.order({.kind = Kind::kSwitch, .checkpoint = next.paths()}, update.version);
   if (outcome.status != Status::kDone) {
     stranded_ = std::move(next);
-    roll_back(present);
+    roll_back();
     require_done(outcome);
     BATON_CHECK(false);
   }
-  settle({standing_.pause, {.kv_cache = standing_.asleep.kv_cache}});
+  settle({standing_.pause, {.kv_cache = standing_.asleep.kv_cache}}, seats_.version());
 
-  UpdateResult result{seats_.version(), !staged, loaded - began, stopped - loaded, Clock::now() - stopped};
+  UpdateResult result{version_, !staged, loaded - began, stopped - loaded, Clock::now() - stopped};
   kept_ = std::move(next);
   stranded_.reset();
   log::info(
@@ -131,10 +132,14 @@ void WeightControl::check_config(const KeptCheckpoint& next) const {
   if (!next.folder()) return;  // it has the present one
   const std::string ours = kept_.paths().config, theirs = next.paths().config;
   const std::string name = *next.folder() / "config.json";
+  const auto spec_in = [this](const std::string& file) {
+    ModelSpec spec = read_model_spec_file(file);
+    spec.headless |= config_.pooling.enabled();
+    return spec;
+  };
   std::string fault;
   try {
-    fault = difference(read_model_spec_file(ours), Json::parse_file(ours), read_model_spec_file(theirs),
-                       Json::parse_file(theirs));
+    fault = difference(spec_in(ours), Json::parse_file(ours), spec_in(theirs), Json::parse_file(theirs));
   } catch (const InputError& error) {
     std::string message = error.what();
     if (const size_t at = message.find(theirs); at != std::string::npos)
@@ -159,10 +164,11 @@ bool WeightControl::stage(const KeptCheckpoint& next, bool in_place) {
 }
 
 // Some ranks may have dropped the old weights, and some replicas may have the new ones.
-void WeightControl::roll_back(const std::string& name) {
+void WeightControl::roll_back() {
   Standing standing = standing_;
   if (!standing.asleep.weights) {
-    const WeightOutcome outcome = seats_.order({.kind = Kind::kSwitch, .checkpoint = kept_.paths()}, name);
+    const WeightOutcome outcome =
+        seats_.order({.kind = Kind::kSwitch, .checkpoint = kept_.paths()}, version_.name);
     if (outcome.status == Status::kDone) {
       stranded_.reset();
       return settle(standing);
@@ -202,7 +208,7 @@ void WeightControl::enter_pause(PauseMode mode, Clock::duration timeout) {
 
 void WeightControl::resume() {
   const std::unique_lock turn = take_turn();
-  if (standing_.asleep.any() && !seats_.version().name.empty())
+  if (standing_.asleep.any() && !version_.name.empty())
     throw ControlError(Cause::kConflict, "the server is asleep; a wakeup resumes it");
   settle({.asleep = standing_.asleep});
 }
@@ -231,12 +237,13 @@ void WeightControl::wake(Tags tags) {
 
 void WeightControl::wake_up(Tags tags) {
   if (tags.weights && standing_.asleep.weights) {
-    const std::string name = seats_.version().name;
-    if (name.empty())
+    if (version_.name.empty())
       throw ControlError(Cause::kConflict, "there are no weights to wake yet; send an update");
-    const WeightOutcome outcome = seats_.order({.kind = Kind::kSwitch, .checkpoint = kept_.paths()}, name);
+    const WeightOutcome outcome =
+        seats_.order({.kind = Kind::kSwitch, .checkpoint = kept_.paths()}, version_.name);
     if (outcome.status != Status::kDone) seats_.order({.kind = Kind::kDropWeights});
     require_done(outcome);
+    stranded_.reset();
     settle({standing_.pause, {.kv_cache = standing_.asleep.kv_cache}});
   }
   if (tags.kv_cache && standing_.asleep.kv_cache) {
@@ -251,7 +258,7 @@ void WeightControl::wake_up(Tags tags) {
 void WeightControl::reload() {
   const std::unique_lock turn = take_turn();
   std::error_code ignored;
-  if (seats_.version().name.empty() || (kept_.folder() && is_directory(*kept_.folder(), ignored))) apply({});
+  if (version_.name.empty() || (kept_.folder() && is_directory(*kept_.folder(), ignored))) apply({});
   wake_up({.weights = true, .kv_cache = true});
 }
 

@@ -78,12 +78,12 @@ class WeightControl {
   KeptCheckpoint keep(const WeightSource& source);
   void check_config(const KeptCheckpoint& next) const;
   bool stage(const KeptCheckpoint& next, bool in_place);
-  void switch_to(KeptCheckpoint next, const std::string& name);
-  void roll_back(const std::string& name);
+  void roll_back();
   void drain(Clock::duration timeout);
   void enter_pause(PauseMode mode, Clock::duration timeout);
   void wake_up(Tags tags);
-  void settle(const Standing& standing);
+  void settle(const Standing& standing) { settle(standing, version_); }
+  void settle(const Standing& standing, WeightVersion version);
 
   const Config config_;
   const std::filesystem::path folder_;
@@ -92,7 +92,8 @@ class WeightControl {
   std::mutex turn_;
   KeptCheckpoint kept_;
   std::optional<KeptCheckpoint> stranded_;  // what some workers may hold after a rollback has failed
-  mutable std::mutex standing_mutex_;       // whoever has the turn writes under it, and may read without
+  mutable std::mutex status_mutex_;         // whoever has the turn writes under it, and may read without
+  WeightVersion version_;                   // of `kept_`. After a failed switch, an engine may have another.
   Standing standing_;
 };
 

@@ -144,7 +144,8 @@ class WeightControlTest : public testing::Test {
   }
 
   void expect_serving(Token weights) {
-    for (const int replica : {0, 1}) EXPECT_THAT(ask(replica).get().tokens, ElementsAre(weights, weights, weights));
+    for (const int replica : {0, 1})
+      EXPECT_THAT(ask(replica).get().tokens, ElementsAre(weights, weights, weights));
     for (const Engine& engine : engines_) EXPECT_EQ(engine.numerics_id(), fmt::format("id {}", weights));
   }
 
@@ -202,6 +203,17 @@ TEST_F(WeightControlTest, IfItCannotBeUndoneTheServerSleepsUntilAWakeup) {
   control_->wake({.weights = true});
   EXPECT_THAT(held.get().tokens, ElementsAre(10, 10, 10));
   expect_serving(10);
+}
+
+TEST_F(WeightControlTest, ASwitchThatFailsDuringASleepLeavesTheOldWeightsTheirName) {
+  update(11);
+  control_->sleep({.weights = true});
+  doom(Kind::kSwitch, Status::kNoRoom);
+  EXPECT_THROW(update(12), ControlError);
+  EXPECT_EQ(control_->status().version.name, "11");
+  control_->wake({.weights = true});
+  EXPECT_THAT(ask(0).get().versions, ElementsAre(VersionStart{0, 0, "11", "id 11"}));
+  expect_serving(11);
 }
 
 TEST_F(WeightControlTest, AnUpdateOutlivesOneLossOfWorkersButNotTwo) {
