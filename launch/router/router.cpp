@@ -114,6 +114,15 @@ class Router::Front {
       if (const std::optional<http::Error> outage = core_->proxy.outage()) return exchange->fail(*outage);
       exchange->reply(200, "", "");
     });
+    // Any one instance would get such a call, and its success would pass for the fleet's.
+    const auto refuse = [](const http::Message& message, const ExchangePtr&) {
+      throw http::Error(
+          404, message.path + " changes one instance, so the router does not pass it on; call each instance");
+    };
+    for (const char* path : {"/v1/update_weights", "/v1/pause", "/pause", "/v1/resume", "/resume",
+                             "/v1/sleep", "/sleep", "/v1/wakeup", "/wake_up", "/v1/abort_requests"})
+      routes.add("POST", path, refuse);
+    for (const char* path : {"/clear_load_weight", "/update_model_weight"}) routes.add("GET", path, refuse);
   }
 
   void forward(http::Message message, const ExchangePtr& exchange) {
