@@ -136,9 +136,11 @@ class DefaultModelLoader final : public ModelLoader {
     const Parameters& parameters = model.parameters();
     const std::filesystem::path config = config_file(config_.load, folder);
     const std::optional<DType> flag = float_type_named(config_.model.dtype);
-    return make_random_weights(parameters,
-                               parameters.device().weight_type(flag ? *flag : read_declared_type(config)),
-                               spec.quantization);
+    // Real weights will follow an empty model, and those of a config that names no type are float32.
+    const DType usual = empty() ? DType::kFloat32 : DType::kBFloat16;
+    return make_random_weights(
+        parameters, parameters.device().weight_type(flag ? *flag : read_declared_type(config, usual)),
+        spec.quantization);
   }
 
   void fill(ModelForCausalLM& model, const StateDict& state, const LoadTarget& target) const {

@@ -124,10 +124,10 @@ class RandomWeights final : public StateDict {
 
 }  // namespace
 
-DType read_declared_type(const std::filesystem::path& file) {
+DType read_declared_type(const std::filesystem::path& file, DType otherwise) {
   const Json config = Json::parse_file(file);
   const char* key = config["dtype"].is_null() ? "torch_dtype" : "dtype";
-  if (config[key].is_null()) return DType::kBFloat16;
+  if (config[key].is_null()) return otherwise;
   const std::string field = fmt::format("{}: {}", file.string(), key);
   const std::string& name = config[key].as_string(field);
   if (const std::optional<DType> dtype = float_type_named(name)) return *dtype;

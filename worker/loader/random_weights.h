@@ -10,8 +10,8 @@
 
 namespace baton {
 
-/// The type that a config.json gives its weights, or bfloat16 if it gives none. Throws InputError.
-DType read_declared_type(const std::filesystem::path& file);
+/// The type that a config.json gives its weights, if it gives one. Throws InputError.
+DType read_declared_type(const std::filesystem::path& file, DType otherwise);
 
 /// A whole tensor of `dtype` for each of `parameters`, made as it is read. A value depends only on the
 /// tensor's name, shape and type and on its place there, so all ranks of any split see the same checkpoint.

@@ -133,9 +133,9 @@ void ModelChanger::admit(SideJob& job, ModelForCausalLM& model, const std::strin
                          std::optional<int64_t> room) {
   if (const DType dtype = model.parameters().dtype(); dtype != dtype_) {
     reject(
-        "{} has {} weights, and this server holds {}; send that type, or start it with --dtype {}, which "
-        "converts any",
-        origin, name_of(dtype), name_of(dtype_), name_of(dtype_));
+        "{} has {} weights, and this server holds {}; send that type, or start it with a --dtype, to "
+        "which it converts any",
+        origin, name_of(dtype), name_of(dtype_));
   }
   if (const std::string numerics = holder_.numerics(model); numerics != numerics_)
     reject("{} is of another model: it has '{}', and this server has '{}'", origin, numerics, numerics_);
