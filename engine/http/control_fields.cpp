@@ -42,8 +42,8 @@ SharedMemorySource read_shared_memory(const Json& where) {
       reject_field("shared_memory", "shared_memory.name is {}; expected a name for shm_open", excerpt(text));
     return {fmt::format("/dev/shm/{}", text)};
   }
-  return {fmt::format("/proc/{}/fd/{}", where["pid"].as_int("shared_memory.pid"),
-                      where["fd"].as_int("shared_memory.fd"))};
+  const int64_t pid = where["pid"].as_int("shared_memory.pid"), fd = where["fd"].as_int("shared_memory.fd");
+  return {fmt::format("/proc/{}/fd/{}", pid, fd)};
 }
 
 GpuTensor read_gpu_tensor(const Json& item, const std::string& field) {
@@ -111,11 +111,20 @@ WeightUpdate read_weight_update(Fields& fields) {
   if (mode != "drain" && mode != "restart")
     reject_field("mode", "mode is {}; expected drain or restart", excerpt(mode));
   update.mode = mode == "drain" ? UpdateMode::kDrain : UpdateMode::kRestart;
+  fields.get("verify_checksum");  // FastDeploy's
+  // A misspelt source would read the old folder again, and the trainer would hear of a success.
+  if (const std::string unknown = fields.unread();
+      std::holds_alternative<std::monostate>(update.source) && !unknown.empty())
+    reject("there is no path, shared_memory or cuda_ipc, and these fields are unknown:{}", unknown);
   return update;
 }
 
 PauseMode read_pause_mode(Fields& fields) {
-  const std::string mode = fields.string("mode").value_or("abort");
+  const Json& waits =
+      fields.get("wait_for_inflight_requests");  // vLLM's older word, which comes in the query
+  const bool waiting =
+      waits == Json(true) || waits == Json("true") || waits == Json("True") || waits == Json("1");
+  const std::string mode = fields.string("mode").value_or(waiting ? "wait" : "abort");
   if (mode == "abort") return PauseMode::kAbort;
   if (mode == "wait") return PauseMode::kWait;
   if (mode == "keep") return PauseMode::kKeep;

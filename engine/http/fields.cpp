@@ -84,12 +84,17 @@ std::vector<std::string> Fields::strings(std::string_view name) {
   return strings;
 }
 
-void Fields::log_unread() const {
+std::string Fields::unread() const {
   std::string names;
   for (size_t i = 0; i < members_.size() && names.size() < kLoggedBytes; ++i) {
     if (!read_[i] && !members_[i].second.is_null()) names += ' ' + excerpt(members_[i].first);
   }
-  if (!names.empty()) log::warning("ignoring unknown request fields:{}", names);
+  return names;
+}
+
+void Fields::log_unread() const {
+  if (const std::string names = unread(); !names.empty())
+    log::warning("ignoring unknown request fields:{}", names);
 }
 
 std::vector<Token> as_tokens(const Json& array, std::string_view field) {

@@ -33,7 +33,8 @@ class Fields {
   std::vector<Token> tokens(std::string_view name);
   std::vector<std::string> strings(std::string_view name);
 
-  /// Logs the names of the members that were never read.
+  /// The names of the members that were never read, each after a space, as far as a message has room.
+  std::string unread() const;
   void log_unread() const;
 
  private:

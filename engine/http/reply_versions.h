@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -17,13 +18,10 @@ class ReplyVersions {
   /// Takes RequestUpdate::versions of the request at that index. Returns whether there were any.
   bool add(size_t request, std::span<const VersionStart> starts);
 
-  bool empty() const { return names_.empty(); }
-  /// Every version so far, in the order of their first use.
-  Json names() const { return Json::Array(names_.begin(), names_.end()); }
-  /// Of the one that was told of last.
-  const std::string& numerics_id() const { return numerics_id_; }
-  /// [{"version", "first_token"}] for a choice, as far as they were not taken before; or null.
-  Json take_starts(size_t request, int choice);
+  /// If there are any, gives a reply or a chunk every version so far, and the numerics id of the latest.
+  void stamp(Json& envelope) const;
+  /// Gives a choice its [{"version", "first_token"}], as far as an earlier chunk has not had them.
+  void stamp(Json& item, size_t request, int choice);
 
  private:
   struct Choice {
@@ -33,6 +31,7 @@ class ReplyVersions {
 
   std::vector<std::string> names_;
   std::string numerics_id_;
+  std::set<std::string> seen_ids_;
   std::map<std::pair<size_t, int>, Choice> choices_;
 };
 

@@ -62,6 +62,8 @@ def _describe(name: str, tensor: Tensor) -> dict[str, Any]:
     dtype = str(tensor.dtype).removeprefix("torch.")
     if dtype not in TYPE_NAMES:
         raise TypeError(f"{name} has the type {dtype}; expected one of {', '.join(TYPE_NAMES)}")
+    if tensor.nbytes and not tensor.data_ptr():
+        raise TypeError(f"{name} has no memory of its own; of a DTensor, pass full_tensor()")
     return {"dtype": TYPE_NAMES[dtype], "shape": list(tensor.shape)}
 
 
@@ -94,7 +96,9 @@ class _Cuda:
             raise RuntimeError("this process has not loaded libcudart; pass the tensors on the CPU")
         self._runtime = ctypes.CDLL(library[0])
         function, name = ctypes.c_void_p(), b"cuMemGetAddressRange"
-        self._call("cudaGetDriverEntryPointByVersion", name, ctypes.byref(function), 3020, ctypes.c_uint64(), None)
+        self._call(
+            "cudaGetDriverEntryPointByVersion", name, ctypes.byref(function), 3020, ctypes.c_uint64(), None
+        )
         prototype = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint64)
         self._range_of = prototype(function.value or 0)
 

@@ -26,7 +26,9 @@ def connect(process: subprocess.Popen[str]) -> Server:
     assert process.stderr
     for line in process.stderr:
         if ready := re.search(r"ready on (\S+)", line):
-            threading.Thread(target=process.stderr.read, daemon=True).start()  # or its log would fill the pipe
+            threading.Thread(
+                target=process.stderr.read, daemon=True
+            ).start()  # or its log would fill the pipe
             return Server(ready[1])
         print(line, end="", file=sys.stderr)
     sys.exit("the server did not start")
@@ -63,13 +65,13 @@ def train(server: Server, name: str, steps: int, rate: float) -> None:
         (-(advantages[:, None] * logprobs).mean()).backward()
         optimizer.step()
         gap = (logprobs.detach() - torch.tensor(sampled)).abs().max()
-        print(f"step {step:2}: reward {rewards.mean():.2f}; scores equal the rollouts'; torch is within {gap:.0e}")
+        print(f"step {step:2}: reward {rewards.mean():.2f}; scored alike; torch is within {gap:.0e}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model", nargs="?", default=str(ROOT / "tests/fixtures/models/llama"))
-    parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--rate", type=float, default=2e-3, help="a trained model wants about 1e-5")
     parser.add_argument("--baton", default=ROOT / "build/baton")
     args = parser.parse_args()

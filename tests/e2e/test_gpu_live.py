@@ -112,7 +112,7 @@ def test_with_no_room_for_two_copies_it_loads_in_place_and_sleep_makes_room(tmp_
     folder = copy_model("llama", tmp_path, {"vocab_size": 1 << 17})
     with edit_tensors(folder) as tensors:  # of 38 MB
         tensors["model.embed_tokens.weight"] = Tensor("BF16", [1 << 17, 144], bytes(288 << 17))
-    env = {"BATON_SIM_MEMORY": 250_000_000, "BATON_SIM_FAULTS": tmp_path}
+    env = {"BATON_SIM_MEMORY": 170_000_000, "BATON_SIM_FAULTS": tmp_path}
     with GpuServer(folder, *LIVE, "--max-num-batched-tokens", 4, env=env) as server:
         assert update(server, folder)["in_place"]
         control(server, "/v1/sleep", tags="kv_cache")

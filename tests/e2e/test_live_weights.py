@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 import baton_trainer
-from checkpoints import MODELS, Tensor, copy_model, edit_json, edit_tensors, read_safetensors
+from checkpoints import ABSENT, MODELS, Tensor, copy_model, edit_json, edit_tensors, read_safetensors
 from fleet import FALLBACKS, Router, start_pair
 from live import LIVE, control, hand_over, make_version, on_cpu, update
 from mpi_job import Job, what_is_missing
@@ -203,6 +203,7 @@ def spoil(folder, fault):
         ("untied", "lm_head.weight differs"),
         ({"rms_norm_eps": 0.5}, "rms_norm_eps is 0.5"),
         ({"num_hidden_layers": 1}, "num_hidden_layers is 1, not 2"),
+        ({"architectures": ["LlamaModel"]}, 'architectures is ["LlamaModel"]'),
         ({"architectures": ["Nothing"]}, "config.json: the architecture 'Nothing'"),
     ],
     ids=str,
@@ -223,6 +224,7 @@ def test_a_refused_update_leaves_the_old_weights_serving(live, new, tmp_path, fa
         ("update_weights", {"path": "/no/such/folder"}, "is not a folder"),
         ("update_weights", {"path": 3}, "path must be a string"),
         ("update_weights", {"path": "a", "cuda_ipc": []}, "only one of"),
+        ("update_weights", {"model_path": "a"}, "these fields are unknown: "),
         ("update_weights", {"mode": "later"}, "expected drain or restart"),
         ("update_weights", {"version": "a\nb"}, "control character"),
         ("update_weights", {"timeout": 0}, "timeout is 0"),
@@ -243,6 +245,8 @@ def test_bad_fields_are_named(live, path, fields, cause):
 
 def test_handed_over_tensors_are_checked_like_files(live, new):
     state = on_cpu(read_safetensors(new / "model.safetensors"))
+    with pytest.raises(TypeError, match=f"{DOWN} has no memory of its own"):
+        baton_trainer.Server(live.url).update(state | {DOWN: dataclasses.replace(state[DOWN], address=0)})
     del state[DOWN]
     with pytest.raises(baton_trainer.Refused, match=f"the shared memory has no tensor {DOWN}"):
         baton_trainer.Server(live.url).update(state)
@@ -251,7 +255,10 @@ def test_handed_over_tensors_are_checked_like_files(live, new):
     assert "takes 8 bytes" in control(live, "/v1/update_weights", 400, cuda_ipc=[{**tensor, "bytes": 4}])
     with open(new / "config.json") as file:
         where = {"pid": os.getpid(), "fd": file.fileno()}
-        assert re.search("not shared memory|not a safetensors", control(live, "/v1/update_weights", 400, shared_memory=where))
+        assert re.search(
+            "not shared memory|not a safetensors",
+            control(live, "/v1/update_weights", 400, shared_memory=where),
+        )
     assert bits(live) == fresh(OLD)
 
 
@@ -338,9 +345,22 @@ def test_a_pause_aborts_what_runs_and_holds_what_comes(live, pool, new):
     assert held.result() == fresh(new)
 
 
+def test_a_pause_may_wait_for_what_runs(live, pool):
+    running = start_endless(live, pool)
+    pausing = pool.submit(live.post, "/pause?wait_for_inflight_requests=true", None)
+    wait_until(lambda: live.metric(HOLDING), "the drain")
+    await_tokens(live)
+    assert not (pausing.done() or running.done())
+    control(live, "/v1/abort_requests", abort_all=True)
+    assert pausing.result().json()["result"]["is_paused"]
+
+
 def test_sleep_and_wakeup_by_tags(live, new):
     hand_over(live, new, version="new")
-    assert live.post("/v1/sleep?tags=weight%2Ckv_cache", None).json()["result"]["asleep"] == ["weight", "kv_cache"]
+    assert live.post("/v1/sleep?tags=weight%2Ckv_cache", None).json()["result"]["asleep"] == [
+        "weight",
+        "kv_cache",
+    ]
     reply = live.post(COMPLETIONS, {"prompt": "a"})
     assert (reply.status, live.get("/is_sleeping").json()) == (503, {"is_sleeping": True})
     assert "asleep" in reply.text
@@ -417,6 +437,56 @@ def test_a_server_may_start_with_no_weights(serve, tmp_path, new):
     assert bits(server) == fresh(new)
 
 
+def test_gpt2_takes_float32_if_its_config_names_no_type_and_keeps_its_positions(serve, tmp_path):
+    folder = copy_model("gpt2", tmp_path, {"dtype": ABSENT})
+    with edit_tensors(folder) as tensors:
+        for name, tensor in tensors.items():
+            tensors[name] = Tensor("F32", tensor.shape, 2 * tensor.data).with_values(tensor.values())
+    server = serve(folder, *LIVE, *LIGHT, "--load-strategy", "meta")
+    update(server, folder)
+    wanted = fresh(folder)
+    edit_json(folder / "config.json", {"n_positions": 10})
+    assert "n_positions is 10, not 700" in update(server, folder, 400)
+    assert bits(server) == wanted
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("models/ernie-moe", ("--enable-expert-parallel",)),
+        ("quantized/gptq-moe", ("--tokenizer", OLD)),
+        ("quantized/w8a8", ("--tokenizer", OLD)),
+    ],
+)
+def test_experts_and_quantised_checkpoints_are_handed_over_too(serve, name, flags):
+    folder = MODELS.parent / name
+    server = serve(folder, *LIVE, *flags, "--load-strategy", "meta", "-tp", 2)
+    for _ in range(2):  # in place, and then beside the first
+        hand_over(server, folder)
+        assert bits(server) == fresh(folder, *flags)
+
+
+def test_an_embedding_says_which_weights_made_it(serve, new):
+    server, plain = serve(OLD, *LIVE, *LIGHT, "--convert", "embed"), serve(new, *LIGHT, "--convert", "embed")
+    ask = {"path": "/v1/embeddings", "input": PROMPTS}
+    server.call(**ask)
+    control(server, "/v1/pause")
+    with ThreadPoolExecutor(2) as pool:
+        held = pool.submit(server.call, **ask)
+        aborted = pool.submit(server.post, "/v1/embeddings", {"input": PROMPTS, "request_id": "mine"})
+        wait_until(lambda: server.metric(WAITING) == 4, "the requests to be held")
+        try:
+            assert control(server, "/v1/abort_requests", req_ids=["mine"]) == {"aborted": ["embd-mine"]}
+            update(server, new, version="new")
+        finally:
+            control(server, "/v1/resume")
+    assert "aborted" in aborted.result().text
+    reply, wanted = held.result(), plain.call(**ask)
+    assert (reply["weight_versions"], reply["system_fingerprint"]) == (["new"], wanted["system_fingerprint"])
+    starts = {"weight_versions": [{"version": "new", "first_token": 0}]}
+    assert reply["data"] == [item | starts for item in wanted["data"]]
+
+
 def test_without_the_flag_there_are_no_such_routes(llama):
     for path in ("update_weights", "pause", "resume", "sleep", "wakeup", "abort_requests"):
         assert llama.post(f"/v1/{path}", {}).status == 404
@@ -468,6 +538,11 @@ def test_no_kv_passes_between_instances_of_different_versions(new):
             update(second, folder)
             with pair.transfers("ipc"):
                 assert bits(pair.front) == fresh(folder)
+        control(pair.prefill, "/v1/pause")
+        assert generate(pair.front, PROMPTS, cache_salt="paused", **FIELDS) == fresh(OLD)
+        control(pair.prefill, "/v1/resume")
+        with pair.transfers("ipc"):
+            generate(pair.front, PROMPTS, cache_salt="resumed", **FIELDS)
         assert control(pair.prefill, "/v1/sleep")["asleep"] == ["weight"]
         assert generate(pair.front, PROMPTS, cache_salt="asleep", **FIELDS) == fresh(OLD)
 
@@ -476,6 +551,11 @@ def test_a_stream_that_moves_to_another_version_says_so(serve, new, plain_new):
     with Router() as router:
         first, second = (serve("llama", *LIVE, *LIGHT, "--router", router.url) for _ in range(2))
         router.wait_for_instances(mixed=2)
+        for reply in (
+            router.post("/v1/update_weights", {"path": str(new)}),
+            router.get("/clear_load_weight"),
+        ):
+            assert (reply.status, "call each instance" in reply.text) == (404, True)
         update(first, OLD, version="old")
         control(second, "/v1/pause")
         update(second, new, version="new")

@@ -10,6 +10,7 @@
 #include "engine/engine.h"
 #include "engine/http/openai/prompts.h"
 #include "engine/http/openai/sampling_fields.h"
+#include "engine/http/reply_versions.h"
 #include "engine/request_check.h"
 #include "engine/text/tokenizer/unicode.h"
 
@@ -19,8 +20,8 @@ namespace {
 std::string base64_of(const std::vector<float>& values) {
   static_assert(std::endian::native == std::endian::little);
   const int bytes = static_cast<int>(values.size() * sizeof(float));
-  std::string text(static_cast<size_t>(bytes + 2) / 3 * 4,
-                   '\0');  // the call also writes the string's own NUL
+  // The call also writes the string's own NUL.
+  std::string text(static_cast<size_t>(bytes + 2) / 3 * 4, '\0');
   EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
                   reinterpret_cast<const unsigned char*>(values.data()), bytes);
   return text;
@@ -45,7 +46,10 @@ class EmbeddingsReply final : public ReplyFormat {
 
   // Written a vector at a time, since a tree of them all would be many times the size of its text.
   std::string body(std::vector<RequestUpdate> joined) override {
+    ReplyVersions versions;
+    for (size_t index = 0; index < joined.size(); ++index) versions.add(index, joined[index].versions);
     Json reply = wording_.head;
+    versions.stamp(reply);
     reply.set("usage", usage(joined));
     std::string text = reply.dump();
     text.back() = ',';
@@ -54,6 +58,7 @@ class EmbeddingsReply final : public ReplyFormat {
       const std::vector<float>& values = joined[index].embedding;
       if (values.empty()) throw http::Error(500, "the request was aborted");
       Json item = Json::Object{{"index", index}, {"object", "embedding"}};
+      versions.stamp(item, index, 0);
       item.set("embedding",
                wording_.base64 ? Json(base64_of(values)) : Json::Array(values.begin(), values.end()));
       text.append(index == 0 ? "" : ",").append(item.dump());
@@ -153,7 +158,7 @@ Call read_embeddings(Fields& fields, const CallContext& context) {
   std::vector<Request> requests;
   for (Prompt& prompt : prompts) {
     Request request = shared;
-    request.id = prompts.size() > 1 ? fmt::format("{}-{}", id, requests.size()) : id;
+    request.id = id;
     request.created = context.origin.created;
     request.prompt = std::move(prompt.tokens);
     check(engine, request, prompts.size() > 1 ? fmt::format("{}[{}]", field, requests.size()) : field);

@@ -131,9 +131,7 @@ class Reply final : public ReplyFormat {
                                  {"created", options_.created},
                                  {"model", options_.model},
                                  {"system_fingerprint", options_.fingerprint}};
-    if (versions_.empty()) return envelope;
-    envelope.set("system_fingerprint", versions_.numerics_id());
-    envelope.set("weight_versions", versions_.names());
+    versions_.stamp(envelope);
     return envelope;
   }
 
@@ -188,8 +186,7 @@ class Reply final : public ReplyFormat {
     choice.set("finish_reason", finish_reason(update.finish));
     choice.set("stop_reason", stop_reason(update));
     if (options_.token_ids) choice.set("token_ids", ids(update.tokens));
-    if (Json starts = versions_.take_starts(request, update.index); !starts.is_null())
-      choice.set("weight_versions", std::move(starts));
+    versions_.stamp(choice, request, update.index);
     return choice;
   }
 
