@@ -30,6 +30,7 @@ PROMPTS = [random_ids(count, count) for count in (3, 70)]
 FIELDS = {"max_tokens": 6, "temperature": 1, "seed": 3, "n": 2}
 DOWN = "model.layers.1.mlp.down_proj.weight"
 RUNNING, WAITING, HOLDING = "vllm:num_requests_running", "vllm:num_requests_waiting", "baton:holding_requests"
+LONG = {"max_position_embeddings": 131072}  # so that no request ends before a test has acted on it
 ENDLESS = {"prompt": PROMPTS[1], "max_tokens": 100000, "ignore_eos": True, "return_token_ids": True}
 
 
@@ -45,7 +46,14 @@ def fresh(folder, *flags):
 
 @pytest.fixture(scope="module")
 def new(tmp_path_factory):
-    return make_version("llama", tmp_path_factory.mktemp("versions"), 1)
+    folder = make_version("llama", tmp_path_factory.mktemp("versions"), 1)
+    edit_json(folder / "config.json", LONG)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def long_old(tmp_path_factory):
+    return copy_model("llama", tmp_path_factory.mktemp("long"), LONG)
 
 
 @pytest.fixture(scope="module")
@@ -55,9 +63,8 @@ def plain_new(new):
 
 
 @pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    folder = copy_model("llama", tmp_path_factory.mktemp("long"), {"max_position_embeddings": 131072})
-    with Server(folder, *LIVE, "-tp", 2) as server:
+def shared(long_old):
+    with Server(long_old, *LIVE, "-tp", 2) as server:
         yield server
 
 
@@ -120,14 +127,14 @@ def test_no_cached_prefix_outlives_an_update(live, new):
 
 
 def test_a_restart_computes_the_kv_of_a_running_request_again_and_lists_both_versions(
-    live, pool, new, plain_new, llama
+    live, pool, new, plain_new, serve, long_old
 ):
-    greedy = {"temperature": 0, "logprobs": 0}
-    running = start_endless(live, pool, max_tokens=900, **greedy)
+    running = start_endless(live, pool, temperature=0, logprobs=0)
     control(live, "/v1/pause", mode="keep")
-    assert not running.done()
     update(live, new, version="new", mode="restart")
     control(live, "/v1/resume")
+    await_tokens(live)
+    control(live, "/v1/abort_requests", abort_all=True)
     reply = running.result()
     (choice,) = reply["choices"]
     assert reply["weight_versions"] == ["old", "new"]
@@ -137,7 +144,7 @@ def test_a_restart_computes_the_kv_of_a_running_request_again_and_lists_both_ver
         {"version": "new", "first_token": cut},
     ]
     ids, logprobs = PROMPTS[1] + choice["token_ids"], choice["logprobs"]["token_logprobs"]
-    assert logprobs[:cut] == score(llama, ids)[69:][:cut]
+    assert logprobs[:cut] == score(serve(long_old, *LIGHT), ids[: 70 + cut])[69:]
     assert logprobs[cut:] == score(plain_new, ids)[69:][cut:]
     assert bits(live) == fresh(new), "it has left old KV in the prefix cache"
 
@@ -547,9 +554,9 @@ def test_no_kv_passes_between_instances_of_different_versions(new):
         assert generate(pair.front, PROMPTS, cache_salt="asleep", **FIELDS) == fresh(OLD)
 
 
-def test_a_stream_that_moves_to_another_version_says_so(serve, new, plain_new):
+def test_a_stream_that_moves_to_another_version_says_so(serve, long_old, new, plain_new):
     with Router() as router:
-        first, second = (serve("llama", *LIVE, *LIGHT, "--router", router.url) for _ in range(2))
+        first, second = (serve(long_old, *LIVE, *LIGHT, "--router", router.url) for _ in range(2))
         router.wait_for_instances(mixed=2)
         for reply in (
             router.post("/v1/update_weights", {"path": str(new)}),
@@ -561,7 +568,7 @@ def test_a_stream_that_moves_to_another_version_says_so(serve, new, plain_new):
         update(second, new, version="new")
         router.wait_for_log(f"now has the numerics id {fresh(new)[0]['fingerprint']}")
 
-        body = {**ENDLESS, "max_tokens": 900, "logprobs": 0, "seed": 1, "stream": True}
+        body = {**ENDLESS, "logprobs": 0, "seed": 1, "stream": True}
         chunks = []
         for chunk in pieces(router, Ask(COMPLETIONS, body)):
             if not chunks:  # the paused instance was passed over
@@ -569,7 +576,8 @@ def test_a_stream_that_moves_to_another_version_says_so(serve, new, plain_new):
                 control(second, "/v1/resume")
                 first.process.kill()
             chunks.append(chunk)
-    chunks = [chunk for chunk in chunks if isinstance(chunk, dict)]
+            if len(chunks) > 3 and "new" in chunks[-3]["weight_versions"]:
+                break
     assert (chunks[0]["weight_versions"], chunks[-1]["weight_versions"]) == (["old"], ["old", "new"])
     choices = [chunk["choices"][0] for chunk in chunks]
     _, (start,) = (choice["weight_versions"] for choice in choices if "weight_versions" in choice)

@@ -257,7 +257,7 @@ TEST_F(WeightControlTest, WhateverIsDoneEachTokenIsOfTheVersionThatItsReplyGives
     EXPECT_EQ(answer.tokens, promised);
   }
   for (const Engine& engine : engines_)
-    EXPECT_THAT(engine.metrics(), testing::ContainsRegex("baton:worker_replacements_total(\\{\\})? 0\n"));
+    EXPECT_THAT(engine.metrics(), HasSubstr("baton:worker_replacements_total 0.0\n"));
 }
 
 }  // namespace
