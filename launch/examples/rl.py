@@ -26,9 +26,8 @@ def connect(process: subprocess.Popen[str]) -> Server:
     assert process.stderr
     for line in process.stderr:
         if ready := re.search(r"ready on (\S+)", line):
-            threading.Thread(
-                target=process.stderr.read, daemon=True
-            ).start()  # or its log would fill the pipe
+            # Unread, its log would fill the pipe.
+            threading.Thread(target=process.stderr.read, daemon=True).start()
             return Server(ready[1])
         print(line, end="", file=sys.stderr)
     sys.exit("the server did not start")
