@@ -55,7 +55,7 @@ class Histogram {
     int64_t products = 0, squares = 0;
 #pragma GCC unroll 16
     for (size_t i = 0; i < kLevels.size(); ++i) {
-      const int64_t level = kLevels[i], below = i == 0 ? 0 : kLevels[i - 1];
+      const int64_t level = +kLevels[i], below = i == 0 ? 0 : +kLevels[i - 1];
       products += (level - below) * from_[bins[i]].sum;
       squares += (level * level - below * below) * from_[bins[i]].count;
     }

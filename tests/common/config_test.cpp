@@ -76,15 +76,16 @@ TEST(Config, EveryOptionSurvivesJson) {
   // No designators, so every member in turn gets a value that is not its default.
   const Config config{
       {"m", "t", "r", {"a", "b"}, "float16", 77, "{{ x }}", "vllm", -1, "raw_logits", INT64_MIN},
-      {"safetensors", "/d"},
+      {"safetensors", "/d", true, "meta", {"c", "w", "o"}},
       {"cuda", 3, {1, 0}, false, true, false},
       {"int8", 32, 9, int64_t{1} << 40, 0.1 + 0.2, false, 1.5},
       {5, 64},
-      {7, 2.5, true},
+      {7, 2.5, true, true},
       {"decode", {"tcp"}, "::1", 7, {8, 9}, "key", 0.5, "mlx5_0", 3},
       {"ngram"},
       {false, {2, 4}},
       {"wint4"},
+      {"pooling", "embed", "MEAN", false, 8},
       "debug"};
   for (const Json& json : {config.to_json(), Config().to_json()}) {
     EXPECT_EQ(Config::from_json(Json::parse(json.dump())).to_json().dump(), json.dump());

@@ -60,8 +60,8 @@ struct Router {
     const double total = std::reduce(p.begin(), p.end());
     std::vector<int32_t> order(experts);
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater(),
-                             [&](int e) { return p[e] / total + (bias.empty() ? 0 : bias[e]); });
+    std::ranges::sort(order, std::greater(),
+                      [&](int e) { return std::pair(p[e] / total + (bias.empty() ? 0 : bias[e]), -e); });
     order.resize(k);
     double sum = 0;
     for (const int expert : order) sum += p[expert] / total;

@@ -93,7 +93,7 @@ class VectorWeigher {
       BATON_UNROLL
       for (int i = 0; i < kRows * kPanels; ++i) sums[i / kPanels][i % kPanels] = V::all(0);
       int64_t d = 0;
-      for (; d + 2 * kUnrolled <= dim; d += 2 * kUnrolled) {
+      for (; d + int64_t{2} * kUnrolled <= dim; d += int64_t{2} * kUnrolled) {
         if (d % (2 * kTurn / kPanels) == 0) ahead_.fetch(1);
         BATON_UNROLL
         for (int64_t i = 0; i < kUnrolled; ++i) add_keys(queries, stride, panels, soon, d + 2 * i, sums);

@@ -26,7 +26,8 @@ class UnitReader {
   BATON_INLINE void prefetch(int64_t unit) const {
     const uint8_t* first = at(3 * unit * kLine);
     BATON_UNROLL
-    for (int64_t i = 0; i < 3; ++i) __builtin_prefetch(first + (3 * kUnitsAhead<kMaxTilePanels> + i) * kLine);
+    for (int64_t i = 0; i < 3; ++i)
+      __builtin_prefetch(first + (int64_t{3} * kUnitsAhead<kMaxTilePanels> + i) * kLine);
   }
 
   /// Adds the products of half a regular unit with x[0..4).

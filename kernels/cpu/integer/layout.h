@@ -62,7 +62,9 @@ struct Inputs {
     return levels + index / kBandRows * (steps * kTileBytes) + int64_t{index % kBandRows} * kLineBytes;
   }
   /// The line more keeps the rows' first spills out of each other's sets in a cache.
-  constexpr int64_t spill_stride() const { return steps * Spill::kMostInStep + kLineBytes / sizeof(Spill); }
+  constexpr int64_t spill_stride() const {
+    return int64_t{steps} * Spill::kMostInStep + kLineBytes / int{sizeof(Spill)};
+  }
   constexpr Spill* spills_of(int index) const { return spills + index * spill_stride(); }
 };
 
