@@ -63,6 +63,8 @@ struct Run {
   /// Adds those hidden states, in order, to a sum that the sequence has kept since position 0. Only the run
   /// that reaches the sequence's end returns anything: one row, the sum. Requires hidden_rows == count.
   bool sum_hidden = false;
+  /// With `sample`, and no drafts: the token is chosen from these logits, and not from the model's.
+  std::vector<float> given_logits;
 
   bool operator==(const Run&) const = default;
 };

@@ -71,11 +71,19 @@ struct CacheConfig {
   double memory_utilization = 0.9;
   bool enable_prefix_caching = true;
   double swap_space_gb = 0;  // host memory, over all ranks, for cached blocks that a GPU evicts
+  /// In place of `memory_utilization`: the pool's share of the memory that is free after loading.
+  std::optional<double> free_memory_fraction;
+  std::optional<int> max_tokens;  // caps the pool, however else it is sized
 };
 
 struct SchedulerConfig {
   int max_num_seqs = 256;
   std::optional<int> max_num_batched_tokens;  // unset: see step_token_limit() and WorkerInfo::prefill_chunk
+  /// Or guaranteed_no_evict, which seats a request only if the pool holds it at its longest.
+  std::string capacity_policy = "max_utilization";
+  /// Or inflight, where prompts and decodes never share a step; or static, where a batch ends before the next
+  /// is seated.
+  std::string batching = "inflight_fused";
 
   /// The most rows that a step can have. Buffers are sized for it.
   int step_token_limit() const { return max_num_batched_tokens.value_or(2048); }

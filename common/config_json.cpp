@@ -41,7 +41,7 @@ void for_each_option(auto& config, auto&& visit) {
   visit("device.profile_steps", profile_steps);
   visit("device.exact", exact);
   auto& [cache_dtype, block_size, num_blocks_override, kv_cache_memory_bytes, memory_utilization,
-         prefix_caching, swap_space_gb] = cache;
+         prefix_caching, swap_space_gb, free_memory_fraction, max_tokens] = cache;
   visit("cache.dtype", cache_dtype);
   visit("cache.block_size", block_size);
   visit("cache.num_blocks_override", num_blocks_override);
@@ -49,7 +49,11 @@ void for_each_option(auto& config, auto&& visit) {
   visit("cache.memory_utilization", memory_utilization);
   visit("cache.enable_prefix_caching", prefix_caching);
   visit("cache.swap_space_gb", swap_space_gb);
-  auto& [max_num_seqs, max_num_batched_tokens] = scheduler;
+  visit("cache.free_memory_fraction", free_memory_fraction);
+  visit("cache.max_tokens", max_tokens);
+  auto& [max_num_seqs, max_num_batched_tokens, capacity_policy, batching] = scheduler;
+  visit("scheduler.capacity_policy", capacity_policy);
+  visit("scheduler.batching", batching);
   visit("scheduler.max_num_seqs", max_num_seqs);
   visit("scheduler.max_num_batched_tokens", max_num_batched_tokens);
   auto& [tensor_parallel_size, stall_timeout_seconds, disable_custom_all_reduce, expert_parallel] = parallel;

@@ -291,6 +291,10 @@ std::optional<RequestHandle> Engine::submit(Request request, UpdateCallback on_u
 
 void Engine::abort(RequestHandle handle) { loop_->inbox.abort(handle); }
 
+void Engine::resume(RequestHandle, std::vector<float>) {}
+void Engine::submit_together(const std::function<void()>& submits) { submits(); }
+void Engine::on_step(StepCallback) {}
+
 bool Engine::running() const { return loop_->running(); }
 
 bool Engine::healthy() const { return loop_->healthy(); }

@@ -23,6 +23,17 @@ enum class RequestHandle : uint64_t {};
 /// If it throws, its request is aborted.
 using UpdateCallback = std::function<void(RequestUpdate)>;
 
+/// One step that the workers have run, and the engine's state after it.
+struct StepReport {
+  int prompt_requests = 0, prompt_rows = 0;  // the requests whose prompts it computed some of, and how much
+  int decode_requests = 0, decode_rows = 0;
+  int paused_requests = 0;  // that were preempted, and wait
+  int blocks = 0, held_blocks = 0, block_size = 0;
+};
+
+/// As an UpdateCallback. It comes after all of the step's updates.
+using StepCallback = std::function<void(const StepReport&)>;
+
 class Engine {
  public:
   /// The queue's bound: the choices of all open requests together.
@@ -60,6 +71,12 @@ class Engine {
   std::optional<RequestHandle> submit(Request request, UpdateCallback on_update);
   /// Ends the request's open choices with kAbort. Does nothing once it has ended.
   void abort(RequestHandle handle);
+  /// Answers the request's last LogitsToEdit, with as many logits. Does nothing once the request has ended.
+  void resume(RequestHandle handle, std::vector<float> logits);
+  /// Calls `submits`. The requests that it submits reach the scheduler together, as a static batch needs.
+  void submit_together(const std::function<void()>& submits);
+  /// For every later step that has a run. There is one callback at most.
+  void on_step(StepCallback callback);
 
   /// False once the workers are lost for good, or while work is waiting and the loop is stuck.
   bool running() const;

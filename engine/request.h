@@ -29,6 +29,18 @@ struct PeerAddress {
   auto operator<=>(const PeerAddress&) const = default;
 };
 
+/// Searches for the likeliest outputs as transformers' `generate` does. Nothing is sampled.
+struct BeamSearch {
+  /// When the search ends: once `width` beams have ended; once no better one is likely; once none is
+  /// possible.
+  enum class Stopping { kEarly, kLikely, kNever };
+
+  int width = 1;
+  double length_penalty =
+      1;  // a beam's score is the sum of its logprobs over its output's length to this power
+  Stopping stopping = Stopping::kLikely;
+};
+
 /// Plain data that decides the whole reply, so any engine can run it or carry it on.
 struct Request {
   std::string id;
@@ -49,6 +61,15 @@ struct Request {
   /// Asks for the prompt's embedding, and no tokens. ServedModel::pooling is the model's own choice.
   /// Of the other members only id, created, prompt, priority and cache_salt then count.
   std::optional<Pooling> pooling;
+  /// The choices are then the best `choices` beams, best first. They come together, in the last update; after
+  /// an abort, the best so far.
+  std::optional<BeamSearch> beams;
+  /// An output that ends with one of these ends there, with kStop. Its tokens include them.
+  std::vector<std::vector<Token>> stop_sequences;
+  bool prompt_logits = false;  // see RequestUpdate::prompt_logits
+  bool output_logits = false;  // see ChoiceUpdate::logits
+  /// Each token waits until the caller has seen its logits, in a LogitsToEdit, and given them back.
+  bool edit_logits = false;
 };
 
 enum class FinishReason { kStop, kLength, kAbort };
@@ -59,6 +80,15 @@ struct ChoiceUpdate {
   std::vector<ScoredToken> tokens;  // new since the last update; a stop token is among them
   std::optional<FinishReason> finish;
   std::variant<std::monostate, Token, std::string> stop_reason;  // the stop id or string; nothing for EOS
+  std::vector<float> logits;  // with Request::output_logits, the model's own: [tokens, vocabulary]
+  /// With Request::beams: the sum of the tokens' logprobs, and that after the length penalty.
+  float logprob_sum = 0, beam_score = 0;
+};
+
+/// The logits of a request's next tokens, for Engine::resume. It has one choice, or a row for each live beam.
+struct LogitsToEdit {
+  std::vector<std::vector<Token>> tokens;  // for each row: the prompt, and the output so far
+  std::vector<float> logits;               // [rows, vocabulary]
 };
 
 /// From this token of its output on, a choice comes from these weights.
@@ -83,6 +113,10 @@ struct RequestUpdate {
   std::vector<float> embedding;
   /// With LoadConfig::dynamic, the weights that have begun to work on a choice since the last update.
   std::vector<VersionStart> versions;
+  /// With Request::prompt_logits, in the first update: [prompt tokens, vocabulary].
+  std::vector<float> prompt_logits;
+  /// With Request::edit_logits. The request stands still until Engine::resume or Engine::abort.
+  std::optional<LogitsToEdit> to_edit;
 };
 
 }  // namespace baton
