@@ -9,11 +9,19 @@ baton_library(baton_command_line
   PUBLIC baton_bench_options baton_common baton_router_options
   PRIVATE CLI11::CLI11)
 
+baton_library(baton_startup
+  SOURCES startup.cpp
+  PUBLIC baton_executor baton_served_model
+  PRIVATE baton_checkpoint baton_recovery baton_worker)
+
 add_executable(baton main.cpp replica_set.cpp serve.cpp shutdown.cpp)
 target_link_libraries(baton PRIVATE baton_bench baton_command_line baton_checkpoint baton_engine baton_executor baton_http
-                                    baton_job baton_recovery baton_router baton_served_model baton_weight_control baton_worker baton_worker_process)
+                                    baton_job baton_recovery baton_router baton_served_model baton_startup baton_weight_control
+                                    baton_worker baton_worker_process)
 # The exports make the plugin share our log.
 set_target_properties(baton PROPERTIES ENABLE_EXPORTS ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 if(TARGET baton_mpi)
   add_dependencies(baton baton_mpi)
 endif()
+
+add_subdirectory(library)

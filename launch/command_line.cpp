@@ -143,13 +143,14 @@ void FlagGroup::on_flag(const std::string& names, const std::string& help, const
   command_.add_flag_callback(names, act, help)->group(heading_);
 }
 
-Command parse_command_line(const std::vector<std::string>& arguments, std::optional<int> job_size) {
+Command parse_command_line(const std::vector<std::string>& arguments, std::optional<int> job_size,
+                           const Config& defaults) {
   CLI::App app("baton serves language models: same request, same bits.", "baton");
   app.allow_extras()->require_subcommand(0, 1)->set_help_flag("-h,--help", "Show this help");
   app.set_version_flag("--version", "baton " BATON_VERSION)->description("Show the version");
   app.get_formatter()->column_width(40);
 
-  ServeCommand server;
+  ServeCommand server{.config = defaults};
   std::string positional_model;
   CLI::App& serve = *app.add_subcommand("serve", "Serve a model over OpenAI's HTTP API");
   serve.add_option("MODEL", positional_model, "A checkpoint's folder, or a Hugging Face hub id")

@@ -46,6 +46,8 @@ using Command = std::variant<ServeCommand, RouterCommand, BenchCommand, WorkerCo
 
 /// `arguments` come after the program's name. Throws InputError naming the flag at fault.
 /// `job_size` is the count of ranks, if a launcher has started this process as one.
-Command parse_command_line(const std::vector<std::string>& arguments, std::optional<int> job_size = {});
+/// `defaults` holds what `baton serve` takes where no flag says otherwise.
+Command parse_command_line(const std::vector<std::string>& arguments, std::optional<int> job_size = {},
+                           const Config& defaults = {});
 
 }  // namespace baton

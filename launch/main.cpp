@@ -1,6 +1,4 @@
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <cstdio>
 
@@ -10,20 +8,13 @@
 #include "launch/mpi/launcher.h"
 #include "launch/mpi/rank.h"
 #include "launch/serve.h"
+#include "launch/startup.h"
 #include "worker/process/worker_main.h"
 
 namespace baton {
 namespace {
 
 constexpr int kBadUsage = 2;
-
-/// A daemon may be started with standard error closed. Whatever was opened next, shared memory for one, would
-/// take its number and have the log written into it.
-void fill_standard_descriptors() {
-  for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; ++descriptor) {
-    if (::fcntl(descriptor, F_GETFD) < 0) BATON_CHECK(::open("/dev/null", O_RDWR) == descriptor);
-  }
-}
 
 int run(const ServeCommand& command) {
   const std::optional<mpi::Launch> launch = mpi::find_launch();
@@ -58,8 +49,8 @@ bool asks_for_help(const std::vector<std::string>& arguments) {
 }  // namespace baton
 
 int main(int argc, char** argv) {
-  baton::fill_standard_descriptors();
   try {
+    baton::fill_standard_descriptors();
     const std::vector<std::string> arguments(argv + 1, argv + argc);
     const std::optional<baton::mpi::Launch> launch = baton::mpi::find_launch();
     // Only rank 0's flags count. Another rank could not even check them: it may lack the engine's variables.

@@ -5,21 +5,13 @@
 
 #include "common/cluster_key.h"
 #include "common/log.h"
-#include "engine/executor/process_executor.h"
-#include "engine/recovery/replaceable_executor.h"
 #include "launch/replica_plan.h"
+#include "launch/startup.h"
 
 namespace baton {
 namespace {
 
 using Executors = std::vector<std::unique_ptr<Executor>>;
-
-StartWorkers starter_of(ExecutorSetup setup) {
-  return [setup = std::move(setup)](const Config& config, const std::stop_token& stop) mutable {
-    setup.config = config;
-    return start_process_executor(setup, stop);
-  };
-}
 
 /// Workers that are children of this process.
 ReplicaSet::StartReplica own_workers(const std::vector<Config>& configs, const ServedModel& model) {
@@ -30,14 +22,10 @@ ReplicaSet::StartReplica own_workers(const std::vector<Config>& configs, const S
   }
   return [&configs, &model, memory_share, threads](int replica, const std::stop_token& stop) {
     // Not the program's path: an upgrade may have put another build there by now.
-    const ExecutorSetup setup{.config = configs[replica],
-                              .folder = model.folder,
-                              .spec = model.spec,
-                              .sampled_vocabulary = model.sampled_vocabulary(),
-                              .program = "/proc/self/exe",
-                              .memory_share = memory_share,
-                              .replicas = {threads, replica}};
-    return start_replaceable_executor(setup.config, starter_of(setup), stop);
+    ExecutorSetup setup = setup_for(configs[replica], model, "/proc/self/exe");
+    setup.memory_share = memory_share;
+    setup.replicas = {threads, replica};
+    return start_own_workers(setup, stop);
   };
 }
 

@@ -3,16 +3,13 @@
 #include <csignal>
 #include <future>
 
-#include "common/cluster_key.h"
 #include "common/futex.h"
 #include "common/log.h"
-#include "engine/executor/device_choice.h"
 #include "launch/mpi/job.h"
 #include "launch/replica_set.h"
 #include "launch/router/registrar.h"
 #include "launch/shutdown.h"
-#include "worker/loader/hub.h"
-#include "worker/loader/model_loader.h"
+#include "launch/startup.h"
 
 namespace baton {
 namespace {
@@ -52,42 +49,17 @@ GpuSurvey enough_for_replicas(GpuSurvey gpus, const ServeCommand& command) {
                           command.replicas, ranks, needed, gpus.visible.size())};
 }
 
-std::shared_ptr<const ServedModel> read_model(const Config& config, const std::filesystem::path& folder,
-                                              const std::stop_token& stop) {
-  const auto cancelled = [&stop] { return stop.stop_requested(); };
-  std::filesystem::path tokenizer_folder = folder;
-  if (const std::string& name = config.model.tokenizer; !name.empty() && name != config.model.model) {
-    tokenizer_folder = fetch_model(
-        {.name = name, .cache_dir = config.load.download_dir, .weights = false, .cancelled = cancelled});
-  }
-  return std::make_shared<const ServedModel>(read_served_model(config, folder, tokenizer_folder));
-}
-
 void log_ready(const std::string& url, Clock::time_point began) {
   log::info("ready on {} in {:.2f} s", url, std::chrono::duration<double>(Clock::now() - began).count());
 }
 
-Config settle(Config config, const ServedModel& model) {
-  if (config.splitwise.enabled()) config.splitwise.host = resolve_address(config.splitwise.host);
-  config.model.max_model_len = model.max_model_len;
-  config.pooling.runner = model.pooling ? "pooling" : "generate";
-  return config;
-}
-
 void start_with_own_workers(ReplicaSet& replicas, const ServeCommand& command, Shutdown& shutdown) {
-  // The device is chosen for the ranks of all replicas together.
-  Config all_ranks = command.config;
-  all_ranks.parallel.tensor_parallel_size *= command.replicas;
   const GpuSurvey gpus = enough_for_replicas(survey_in_time(command.config, shutdown), command);
-  check_requested_gpus(all_ranks, gpus);
   const std::stop_token stop = shutdown.token();
-  const std::filesystem::path folder =
-      make_model_loader(command.config)->download_model([&stop] { return stop.stop_requested(); });
-  const std::shared_ptr<const ServedModel> model = read_model(command.config, folder, stop);
-  Config config = settle(command.config, *model);
-  config.device.device = choose_device(all_ranks, gpus, model->spec);
-  replicas.keep_checkpoint(config.load, folder, stop);
-  replicas.start(config, model, stop, [&shutdown](const std::string& reason) { fail(shutdown, reason); });
+  PreparedModel prepared = prepare_model(command.config, command.replicas, gpus, stop);
+  replicas.keep_checkpoint(prepared.config.load, prepared.model->folder, stop);
+  replicas.start(prepared.config, prepared.model, stop,
+                 [&shutdown](const std::string& reason) { fail(shutdown, reason); });
 }
 
 void start_with_ranks(mpi::Job& job, ReplicaSet& replicas, Config config, Shutdown& shutdown) {

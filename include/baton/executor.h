@@ -32,7 +32,7 @@ struct SamplingConfig {
   std::optional<float> top_p_decay;        // refused unless 1
   std::optional<uint64_t> random_seed;     // unset: 0
   std::optional<float> temperature;
-  std::optional<int> min_length;                    // new tokens, end_id included
+  std::optional<int> min_length;                    // end_id cannot be among this many first tokens
   std::optional<float> beam_search_diversity_rate;  // refused unless 0
   std::optional<float> repetition_penalty, presence_penalty, frequency_penalty;
   std::optional<float> length_penalty;  // unset: 0. Beams rank by log probability over length to this power.

@@ -100,12 +100,13 @@ class BATON_API GptManager {
 
   /// Asks for no more requests, and returns when the loop has ended, the callbacks are destroyed and the
   /// workers are gone. Requests that are still active after `grace` end with an error; but once
-  /// `terminate_req_id` has come, they take as long as they need. If `while_waiting` throws, they end at
-  /// once. Any thread may call it, also again. From a callback it returns without waiting.
+  /// `terminate_req_id` has come, they take as long as they need. With a `grace` of zero, or if
+  /// `while_waiting` throws, they always end at once, and a rank other than 0 no longer waits for that one.
+  /// Any thread may call it, also again. From a callback it returns without waiting.
   void shutdown(std::chrono::milliseconds grace = kShutdownGrace, const WaitHook& while_waiting = {});
 
-  /// Returns when the loop has ended, as it does after `terminate_req_id`. Throws if it ended because the
-  /// workers, or another rank, were lost for good. Not for callbacks.
+  /// Returns when the loop has ended, as it does after `terminate_req_id`. Throws if it ended because another
+  /// rank was lost, and when a callback calls it.
   void wait_until_terminate(const WaitHook& while_waiting = {});
 
   /// False once the loop has ended.

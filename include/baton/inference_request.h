@@ -20,7 +20,7 @@ inline constexpr const char* kMaxNewTokens = "request_output_len";  // int32 [1,
 // Where the output ends. A list of words is int32 [2, L]: row 0 has all their tokens, and row 1 has where
 // each word ends in row 0, and then -1. So {11, 12} and {13} are {{11, 12, 13}, {2, 3, -1}}.
 inline constexpr const char* kEndId = "end_id";                   // int32 [1]; -1, the default, is none
-inline constexpr const char* kMinLength = "min_length";           // int32 [1]: new tokens, end_id included
+inline constexpr const char* kMinLength = "min_length";           // int32 [1]: no end_id among this many
 inline constexpr const char* kStopWordsList = "stop_words_list";  // the output ends with the first of these
 inline constexpr const char* kBadWordsList = "bad_words_list";    // and never holds one of these
 inline constexpr const char* kPadId = "pad_id";                   // int32 [1]: fills up shorter beams

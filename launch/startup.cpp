@@ -1,0 +1,71 @@
+#include "launch/startup.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "common/cluster_key.h"
+#include "common/errors.h"
+#include "engine/recovery/replaceable_executor.h"
+#include "worker/loader/hub.h"
+#include "worker/loader/model_loader.h"
+
+namespace baton {
+
+void fill_standard_descriptors() {
+  for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; ++descriptor) {
+    if (::fcntl(descriptor, F_GETFD) < 0 && ::open("/dev/null", O_RDWR) < 0)
+      throw_errno("cannot open /dev/null");
+  }
+}
+
+std::shared_ptr<const ServedModel> read_model(const Config& config, const std::filesystem::path& folder,
+                                              const std::stop_token& stop) {
+  const auto cancelled = [&stop] { return stop.stop_requested(); };
+  std::filesystem::path tokenizer_folder = folder;
+  if (const std::string& name = config.model.tokenizer; !name.empty() && name != config.model.model) {
+    tokenizer_folder = fetch_model(
+        {.name = name, .cache_dir = config.load.download_dir, .weights = false, .cancelled = cancelled});
+  }
+  return std::make_shared<const ServedModel>(read_served_model(config, folder, tokenizer_folder));
+}
+
+Config settle(Config config, const ServedModel& model) {
+  if (config.splitwise.enabled()) config.splitwise.host = resolve_address(config.splitwise.host);
+  config.model.max_model_len = model.max_model_len;
+  config.pooling.runner = model.pooling ? "pooling" : "generate";
+  return config;
+}
+
+PreparedModel prepare_model(const Config& whole, int replicas, const GpuSurvey& gpus,
+                            const std::stop_token& stop) {
+  Config all_ranks = whole;
+  all_ranks.parallel.tensor_parallel_size *= replicas;
+  check_requested_gpus(all_ranks, gpus);
+  // Absolute, since a program that holds the library may change its directory before workers are replaced.
+  const std::filesystem::path folder =
+      absolute(make_model_loader(whole)->download_model([&stop] { return stop.stop_requested(); }));
+  std::shared_ptr<const ServedModel> model = read_model(whole, folder, stop);
+  Config config = settle(whole, *model);
+  config.device.device = choose_device(all_ranks, gpus, model->spec);
+  return {std::move(config), std::move(model)};
+}
+
+ExecutorSetup setup_for(const Config& config, const ServedModel& model,
+                        const std::filesystem::path& program) {
+  return {.config = config,
+          .folder = model.folder,
+          .spec = model.spec,
+          .sampled_vocabulary = model.sampled_vocabulary(),
+          .program = program};
+}
+
+std::unique_ptr<Executor> start_own_workers(const ExecutorSetup& setup, const std::stop_token& stop) {
+  const auto start = [setup](const Config& config, const std::stop_token& cancel) {
+    ExecutorSetup next = setup;
+    next.config = config;
+    return start_process_executor(next, cancel);
+  };
+  return start_replaceable_executor(setup.config, start, stop);
+}
+
+}  // namespace baton
