@@ -215,7 +215,7 @@ class BATON_API Executor {
   std::vector<RequestStatsPerIteration> get_latest_request_stats();
 
   /// Ends the open requests with an error, and returns when the workers are gone. Responses can still be
-  /// taken. It may be called again.
+  /// taken. It may be called again. From a post-processor it returns without waiting.
   void shutdown(const WaitHook& while_waiting = {});
 
  private:

@@ -1,6 +1,8 @@
 # libbaton.so, which exports what include/baton declares and nothing else.
 add_library(baton_shared SHARED
-  host_tensor.cpp local_engine.cpp threads.cpp)
+  active_requests.cpp engine_order.cpp engine_request.cpp executor.cpp gpt_manager.cpp host_tensor.cpp
+  local_engine.cpp lockstep.cpp mailbox.cpp manager_loop.cpp named_tensors.cpp outputs.cpp ranks.cpp
+  statistics.cpp step_feed.cpp threads.cpp)
 add_library(baton::baton ALIAS baton_shared)
 target_include_directories(baton_shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(baton_shared INTERFACE cxx_std_20)

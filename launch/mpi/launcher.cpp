@@ -1,5 +1,6 @@
 #include "launch/mpi/launcher.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -7,6 +8,7 @@
 #include <cstdlib>
 
 #include "common/errors.h"
+#include "kernels/plugin.h"
 #include "launch/flag_values.h"
 
 namespace baton::mpi {
@@ -46,6 +48,21 @@ std::optional<Launch> find_launch(const std::function<const char*(const char*)>&
 std::optional<Launch> find_launch() {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): it is read before there are threads
   return find_launch([](const char* name) { return std::getenv(name); });
+}
+
+void* open_mpi_plugin(const std::filesystem::path& folder) {
+  // Global, because MPI's own components look for its symbols.
+  return open_plugin((folder / "libbaton_mpi.so").c_str(), RTLD_NOW | RTLD_GLOBAL,
+                     "a launcher started this as a rank, but the MPI plugin, which is built where CMake "
+                     "finds MPI (on Debian, libopenmpi-dev),");
+}
+
+void check_same_job(const Launch& launch, const ProcessGroup& world) {
+  if (world.rank() == launch.rank && world.size() == launch.size) return;
+  reject(
+      "the launcher started rank {} of {}, but MPI knows it as rank {} of {}; use the mpirun of the MPI that "
+      "baton was built with, or srun --mpi=pmix",
+      launch.rank, launch.size, world.rank(), world.size());
 }
 
 ControlSocket fork_engine_and_become_rank(const Launch& launch) {

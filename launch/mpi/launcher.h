@@ -1,10 +1,12 @@
 // Whether mpirun or srun started this process, and what then becomes of `baton serve`.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <optional>
 
 #include "comm/control_socket.h"
+#include "comm/process_group.h"
 
 namespace baton::mpi {
 
@@ -19,6 +21,11 @@ struct Launch {
 std::optional<Launch> find_launch(const std::function<const char*(const char*)>& variable);
 /// The same for this process.
 std::optional<Launch> find_launch();
+
+/// Loads it from `folder`, or from beside the program if that is empty. Throws InputError.
+void* open_mpi_plugin(const std::filesystem::path& folder = {});
+/// Throws InputError unless MPI knows this process as the launcher does.
+void check_same_job(const Launch& launch, const ProcessGroup& world);
 
 /// Turns this process into `baton worker --rank N`. Rank 0 first forks the engine, in which alone it returns,
 /// with the line between the two. No other thread may exist yet.

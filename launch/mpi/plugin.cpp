@@ -6,9 +6,11 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <cstdlib>
 #include <mutex>
 #include <string>
 #include <thread>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -69,7 +71,7 @@ void await(MPI_Request& request, std::chrono::milliseconds limit) {
   }
 }
 
-class Communicator final : public World {
+class Communicator : public World {
  public:
   explicit Communicator(MPI_Comm handle) : handle_(handle) {
     MPI_Comm_set_errhandler(handle_, MPI_ERRORS_RETURN);
@@ -120,11 +122,38 @@ class Communicator final : public World {
     MPI_Finalize();
   }
 
- private:
+ protected:
   MPI_Comm handle_;
+
+ private:
   int rank_ = 0, size_ = 0;
   std::vector<int> counts_, offsets_;  // MPI reads them until the exchange has ended
 };
+
+/// For one meeting. Those of a server last as long as its processes.
+class Duplicate final : public Communicator {
+ public:
+  using Communicator::Communicator;
+  ~Duplicate() override { MPI_Comm_free(&handle_); }
+};
+
+/// A rank that fails must not wait for the others: it is its exit that makes the launcher end them.
+void finish_at_exit(int status, void*) {
+  int finished = 0;
+  MPI_Finalized(&finished);
+  if (status == 0 && finished == 0) MPI_Finalize();
+}
+
+void start_unless_started() {
+  const std::lock_guard lock(turn());
+  int started = 0, finished = 0, provided = 0;
+  MPI_Finalized(&finished);
+  if (finished != 0) throw std::runtime_error("the ranks cannot meet, since the program has finalised MPI");
+  MPI_Initialized(&started);
+  if (started != 0) return;
+  check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "start");
+  ::on_exit(finish_at_exit, nullptr);
+}
 
 }  // namespace
 }  // namespace baton::mpi
@@ -136,4 +165,20 @@ baton::mpi::World* baton_mpi_start() {
     throw std::runtime_error("MPI cannot start with MPI_THREAD_SERIALIZED");
   }
   return new baton::mpi::Communicator(MPI_COMM_WORLD);
+}
+
+baton::ProcessGroup* baton_mpi_join(std::chrono::milliseconds limit) {
+  using namespace baton::mpi;
+  start_unless_started();
+  auto handle = std::make_unique<MPI_Comm>(MPI_COMM_NULL);
+  MPI_Request request = MPI_REQUEST_NULL;
+  check(MPI_Comm_idup(MPI_COMM_WORLD, handle.get(), &request), "form a group");
+  try {
+    await(request, limit);
+  } catch (const baton::PeerTimeout&) {
+    std::ignore = handle.release();  // MPI may yet write to it
+    throw std::runtime_error(
+        "the ranks did not meet: under a launcher, every rank must make the same object");
+  }
+  return new Duplicate(*handle);
 }

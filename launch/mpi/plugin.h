@@ -24,3 +24,8 @@ class World : public ProcessGroup {
 
 /// Initialises MPI. Throws std::runtime_error.
 extern "C" baton::mpi::World* baton_mpi_start();
+
+/// For a program that holds the library: all ranks, in a group that is apart from the program's own. Unless
+/// the program has initialised MPI, this does, and ends it when the program exits with status 0. Throws
+/// std::runtime_error, also when a rank has not called within `limit`.
+extern "C" baton::ProcessGroup* baton_mpi_join(std::chrono::milliseconds limit);

@@ -16,7 +16,6 @@
 #include "common/errors.h"
 #include "common/log.h"
 #include "engine/executor/child_process.h"
-#include "kernels/plugin.h"
 #include "launch/mpi/joining.h"
 #include "launch/mpi/launcher.h"
 #include "worker/process/worker_main.h"
@@ -62,19 +61,9 @@ std::future<void> watch_engine(pid_t pid) {
 World& start_mpi(int rank) {
   const std::optional<Launch> launch = find_launch();
   if (!launch) reject("'baton worker' is started by 'baton serve', and cannot be run by hand");
-  // Global, because MPI's own components look for its symbols.
-  void* plugin =
-      open_plugin("libbaton_mpi.so", RTLD_NOW | RTLD_GLOBAL,
-                  "a launcher started this as a rank, but the MPI plugin, which is built where CMake "
-                  "finds MPI (on Debian, libopenmpi-dev),");
-  World& world = *reinterpret_cast<decltype(&baton_mpi_start)>(::dlsym(plugin, "baton_mpi_start"))();
-  if (world.rank() != rank || world.size() != launch->size) {
-    reject(
-        "the launcher started rank {} of {}, but MPI knows it as rank {} of {}; use the mpirun of the MPI "
-        "that "
-        "baton was built with, or srun --mpi=pmix",
-        rank, launch->size, world.rank(), world.size());
-  }
+  World& world =
+      *reinterpret_cast<decltype(&baton_mpi_start)>(::dlsym(open_mpi_plugin(), "baton_mpi_start"))();
+  check_same_job({rank, launch->size}, world);
   return world;
 }
 

@@ -1,0 +1,38 @@
+#include "launch/library/step_feed.h"
+
+#include <utility>
+
+namespace baton {
+
+void StepFeed::add(Update update) {
+  const std::lock_guard lock(mutex_);
+  since_last_step_.push_back(std::move(update));
+}
+
+void StepFeed::end_step(const StepReport& step) {
+  {
+    const std::lock_guard lock(mutex_);
+    steps_.push_back({std::exchange(since_last_step_, {}), step});
+  }
+  changed_.notify_one();
+}
+
+void StepFeed::wake() {
+  {
+    const std::lock_guard lock(mutex_);
+    woken_ = true;
+  }
+  changed_.notify_one();
+}
+
+StepFeed::Batch StepFeed::take(std::chrono::milliseconds patience) {
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, patience, [this] { return woken_ || !steps_.empty(); });
+  woken_ = false;
+  if (steps_.empty()) return {.updates = std::exchange(since_last_step_, {})};
+  Batch oldest = std::move(steps_.front());
+  steps_.pop_front();
+  return oldest;
+}
+
+}  // namespace baton
