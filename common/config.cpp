@@ -52,6 +52,9 @@ void check_cache(const CacheConfig& cache) {
   check_range("--num-gpu-blocks-override", cache.num_blocks_override, 1, 1 << 30);
   check_range("--kv-cache-memory-bytes", cache.kv_cache_memory_bytes, 1, int64_t{1} << 50);
   check_positive("--gpu-memory-utilization", cache.memory_utilization, 1);
+  if (cache.free_memory_fraction)
+    check_positive("--kv-cache-free-gpu-memory-fraction", *cache.free_memory_fraction, 1);
+  check_range("--max-tokens-in-paged-kv-cache", cache.max_tokens, 1, std::numeric_limits<int>::max());
   if (cache.num_blocks_override && cache.kv_cache_memory_bytes) {
     reject("--num-gpu-blocks-override and --kv-cache-memory-bytes both size the KV pool; give only one");
   }
@@ -59,6 +62,14 @@ void check_cache(const CacheConfig& cache) {
     reject("--swap-space is {}; expected 0 to 100000 GiB", cache.swap_space_gb);
   if (cache.swap_space_gb > 0 && !cache.enable_prefix_caching)
     reject("--swap-space holds blocks of the prefix cache, which --no-enable-prefix-caching turns off");
+}
+
+void check_scheduler(const SchedulerConfig& scheduler) {
+  check_range("--max-num-seqs", scheduler.max_num_seqs, 1, 1 << 16);
+  check_range("--max-num-batched-tokens", scheduler.max_num_batched_tokens, 1, 1 << 20);
+  check_choice("--batch-scheduler-policy", scheduler.capacity_policy,
+               {"max_utilization", "guaranteed_no_evict"});
+  check_choice("--batching-type", scheduler.batching, {"inflight_fused", "inflight", "static"});
 }
 
 void check_device(const DeviceConfig& device, int ranks) {
@@ -144,8 +155,7 @@ void Config::check() const {
   check_choice("--load-strategy", load.strategy, {"normal", "meta"});
   if (load.strategy == "meta" && !load.dynamic)
     reject("--load-strategy meta starts with no weights, and only --dynamic-load-weight could bring them");
-  check_range("--max-num-seqs", scheduler.max_num_seqs, 1, 1 << 16);
-  check_range("--max-num-batched-tokens", scheduler.max_num_batched_tokens, 1, 1 << 20);
+  check_scheduler(scheduler);
   check_range("--tensor-parallel-size", parallel.tensor_parallel_size, 1, 1024);
   check_positive("--stall-timeout", parallel.stall_timeout_seconds, 1e6);
   check_device(device, parallel.tensor_parallel_size);

@@ -9,6 +9,7 @@
 #include "engine/inbox.h"
 #include "engine/recovery/recovery.h"
 #include "engine/request_check.h"
+#include "engine/steering/steering_check.h"
 #include "engine/transfer/peer_service.h"
 #include "engine/weights/weight_seat.h"
 
@@ -20,14 +21,37 @@ constexpr std::chrono::milliseconds kIdleCheck{250};
 /// A replacement that is done in this time costs a client less than a move to another instance would.
 constexpr std::chrono::seconds kBriefOutage{5};
 
-SchedulerLimits scheduler_limits(const Config& config, const WorkerInfo& workers) {
+Batching batching_named(const std::string& name) {
+  return name == "static"     ? Batching::kStatic
+         : name == "inflight" ? Batching::kInflight
+                              : Batching::kInflightFused;
+}
+
+SchedulerLimits scheduler_limits(const Config& config, const WorkerInfo& workers, int vocabulary) {
+  const bool guaranteed = config.scheduler.capacity_policy == "guaranteed_no_evict";
+  const int64_t row_bytes = int64_t{sizeof(float)} * std::max(vocabulary, 1);
   return {.pool = {.blocks = workers.blocks, .block_size = config.cache.block_size},
           .prefix_caching = config.cache.enable_prefix_caching,
           .swap_blocks = workers.swap_blocks,
           .max_sequences = config.scheduler.max_num_seqs,
           .max_rows = config.scheduler.step_token_limit(),
           .max_prompt_rows = config.scheduler.max_num_batched_tokens.value_or(workers.prefill_chunk),
-          .epoch = workers.pool.epoch};
+          .epoch = workers.pool.epoch,
+          .capacity = guaranteed ? CapacityPolicy::kGuaranteedNoEvict : CapacityPolicy::kMaxUtilization,
+          .batching = batching_named(config.scheduler.batching),
+          .max_logit_rows = static_cast<int>(std::max<int64_t>(kMaxStepLogitBytes / row_bytes, 1))};
+}
+
+RequestLimits request_limits(const Config& config, const ServedModel& model,
+                             const SchedulerLimits& scheduling) {
+  RequestLimits limits{.max_model_len = scheduling.pool.longest_sequence(model.max_model_len),
+                       .vocabulary = model.spec.vocab_size,
+                       .max_logprobs = config.model.max_logprobs,
+                       .embedding_size = model.pooling ? model.spec.hidden_size : 0,
+                       .raw_logprobs = config.model.logprobs_mode == "raw_logprobs"};
+  if (scheduling.capacity == CapacityPolicy::kGuaranteedNoEvict)
+    limits.guarantee = {scheduling.pool, scheduling.seats()};
+  return limits;
 }
 
 std::mt19937_64 seed_source(std::optional<int64_t> seed) {
@@ -45,18 +69,15 @@ class Engine::Loop {
       : model(std::move(served)),
         executor(std::move(workers)),
         numerics_id(executor->info().numerics_id),
-        scheduling(scheduler_limits(config, executor->info())),
-        limits{.max_model_len = scheduling.pool.longest_sequence(model->max_model_len),
-               .vocabulary = model->spec.vocab_size,
-               .max_logprobs = config.model.max_logprobs,
-               .embedding_size = model->pooling ? model->spec.hidden_size : 0},
+        scheduling(scheduler_limits(config, executor->info(), model->spec.vocab_size)),
+        limits(request_limits(config, *model, scheduling)),
         metrics(model->names.at(0), scheduling, limits.max_model_len),
         seeds(seed_source(config.model.seed)),
         on_failure_(std::move(on_failure)),
         who_(who),
         stall_timeout_(config.parallel.stall_timeout_seconds),
         scheduler_(scheduling),
-        requests_(scheduler_, metrics),
+        requests_(scheduler_, metrics, limits.vocabulary, model->sampled_vocabulary()),
         recovery_(scheduler_, stall_timeout_, Clock::now(), who),
         peers_(open_peer_service({config, *model, limits, *executor, scheduler_, metrics}, [this] {
           inbox.wake();
@@ -81,6 +102,12 @@ class Engine::Loop {
 
   bool running() { return !failed_ && (executor->replaceable() || !executor->failure()) && !stuck(); }
   bool healthy() { return running() && Clock::now() < brief_until_.load(); }
+
+  void on_step(StepCallback callback) {
+    const auto shared = callback ? std::make_shared<StepCallback>(std::move(callback)) : nullptr;
+    const std::lock_guard lock(on_step_mutex_);
+    on_step_ = shared;
+  }
 
   const PeerService& peers() const { return *peers_; }
   const Recovery& recovery() const { return recovery_; }
@@ -179,10 +206,36 @@ class Engine::Loop {
 
   void commit(ModelRunnerOutput output) {
     const uint64_t step = output.step;
+    const bool reported = !output.runs.empty() && step_callback();
+    const StepTally tally = reported ? scheduler_.oldest_tally() : StepTally();
     std::vector<Progress> progress = scheduler_.commit(std::move(output));
     recovery_.on_commit(progress);
     peers_->on_commit(step, progress, Clock::now());
     requests_.advance(std::move(progress), Clock::now());
+    if (!reported) return;
+    const PoolShape& pool = scheduler_.limits().pool;
+    report_ = {.prompt_requests = tally.prompt_jobs,
+               .prompt_rows = tally.prompt_rows,
+               .decode_requests = tally.decode_jobs,
+               .decode_rows = tally.decode_rows,
+               .paused_requests = scheduler_.preempted_jobs(),
+               .blocks = pool.blocks,
+               .held_blocks = scheduler_.stats().held_blocks,
+               .block_size = pool.block_size};
+  }
+
+  std::shared_ptr<StepCallback> step_callback() {
+    const std::lock_guard lock(on_step_mutex_);
+    return on_step_;
+  }
+
+  void report_step() {
+    const std::optional<StepReport> report = std::exchange(report_, {});
+    try {
+      if (const auto callback = report ? step_callback() : nullptr) (*callback)(*report);
+    } catch (const std::exception& error) {
+      log::error("the callback for steps threw: {}", error.what());
+    }
   }
 
   bool dormant() const { return seat && seat->dormant() && executor->replaceable(); }
@@ -199,6 +252,7 @@ class Engine::Loop {
     Inbox::Mail mail = waiting([&] { return inbox.take(patience); });
     for (Submission& submission : mail.submissions) requests_.add(std::move(submission));
     for (const RequestHandle handle : mail.aborts) requests_.abort(handle);
+    for (auto& [handle, logits] : mail.edits) requests_.resume(handle, std::move(logits), Clock::now());
     for (const std::function<void()>& task : mail.tasks) task();
     return !mail.closed;
   }
@@ -213,6 +267,7 @@ class Engine::Loop {
         inbox.abort(delivery.handle);
       }
     }
+    report_step();
   }
 
   void fail_all(const std::string& error) {
@@ -236,6 +291,9 @@ class Engine::Loop {
   OpenRequests requests_;
   Recovery recovery_;
   const std::unique_ptr<PeerService> peers_;
+  std::mutex on_step_mutex_;
+  std::shared_ptr<StepCallback> on_step_;
+  std::optional<StepReport> report_;  // of the last step, until its updates have gone out
   std::atomic<bool> failed_{false};
   std::atomic<Clock::time_point> busy_since_{kWaiting}, doubted_since_{};
   std::atomic<Deadline> brief_until_{Deadline::max()};  // while the workers are being replaced
@@ -291,9 +349,13 @@ std::optional<RequestHandle> Engine::submit(Request request, UpdateCallback on_u
 
 void Engine::abort(RequestHandle handle) { loop_->inbox.abort(handle); }
 
-void Engine::resume(RequestHandle, std::vector<float>) {}
-void Engine::submit_together(const std::function<void()>& submits) { submits(); }
-void Engine::on_step(StepCallback) {}
+void Engine::resume(RequestHandle handle, std::vector<float> logits) {
+  loop_->inbox.resume(handle, std::move(logits));
+}
+
+void Engine::submit_together(const std::function<void()>& submits) { loop_->inbox.gather(submits); }
+
+void Engine::on_step(StepCallback callback) { loop_->on_step(std::move(callback)); }
 
 bool Engine::running() const { return loop_->running(); }
 

@@ -5,16 +5,54 @@
 namespace baton {
 
 std::optional<RequestHandle> Inbox::submit(Submission submission) {
-  const int choices = submission.request.choices;
+  const Request& request = submission.request;
+  const int choices = request.beams ? request.beams->width : request.choices;
   const std::lock_guard lock(mutex_);
   if (mail_.closed || choices > room_) return std::nullopt;
   room_ -= choices;
   const RequestHandle handle{++last_handle_};
   tickets_[handle].choices = choices;
   submission.handle = handle;
-  mail_.submissions.push_back(std::move(submission));
-  arrived_.notify_one();
+  if (const auto group = gathered_.find(std::this_thread::get_id()); group != gathered_.end()) {
+    group->second.push_back(std::move(submission));
+  } else {
+    mail_.submissions.push_back(std::move(submission));
+    arrived_.notify_one();
+  }
   return handle;
+}
+
+void Inbox::gather(const std::function<void()>& submits) {
+  std::unique_lock lock(mutex_);
+  const bool outermost = gathered_.try_emplace(std::this_thread::get_id()).second;
+  lock.unlock();
+  if (!outermost) return submits();
+  try {
+    submits();
+  } catch (...) {
+    end_gathering();
+    throw;
+  }
+  end_gathering();
+}
+
+void Inbox::end_gathering() {
+  const std::lock_guard lock(mutex_);
+  auto group = gathered_.extract(std::this_thread::get_id());
+  for (Submission& submission : group.mapped()) {
+    // Its abort may have been taken before it.
+    if (tickets_.at(submission.handle).aborted) mail_.aborts.push_back(submission.handle);
+    mail_.submissions.push_back(std::move(submission));
+  }
+  arrived_.notify_one();
+}
+
+void Inbox::resume(RequestHandle handle, std::vector<float> logits) {
+  const std::lock_guard lock(mutex_);
+  if (!tickets_.contains(handle)) return;
+  mail_.edits[handle] = std::move(logits);
+  woken_ = true;
+  arrived_.notify_one();
 }
 
 void Inbox::abort(RequestHandle handle) {

@@ -1,18 +1,19 @@
 #include "engine/open_requests.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <cfloat>
+#include <cmath>
 #include <set>
 #include <utility>
 
 namespace baton {
 namespace {
 
-constexpr const char* kStuck =
-    "no token could be sampled: the request's allowed_token_ids, bad_words and min_tokens rule out every "
-    "one, or the model gave NaN";
-
 /// The choices that need the workers. If none does and the prompt is to be scored, the first does that.
 std::vector<Choice> choices_to_run(Request& request, const Reply& reply) {
+  if (request.beams) return std::vector<Choice>(request.beams->width);
   std::vector<Choice> choices;
   for (int index = 0; index < request.choices; ++index) {
     if (!reply.open(index)) continue;
@@ -31,6 +32,16 @@ std::optional<PoolingType> pooling_to_run(Request& request) {
   return PoolingType::kLast;
 }
 
+/// What is wrong with an answer to a LogitsToEdit of `asked` logits, or nothing.
+std::string fault_of_edit(const std::vector<float>& logits, size_t asked) {
+  if (asked == 0) return "logits were given back, but the request had none waiting to be edited";
+  if (logits.size() != asked)
+    return fmt::format("{} logits were to be edited, but {} came back", asked, logits.size());
+  const auto nan = std::ranges::find_if(logits, [](float logit) { return std::isnan(logit); });
+  return nan == logits.end() ? ""
+                             : fmt::format("the edited logits have NaN at index {}", nan - logits.begin());
+}
+
 }  // namespace
 
 void OpenRequests::add(Submission submission) {
@@ -41,7 +52,8 @@ void OpenRequests::add(Submission submission) {
               .on_update = std::make_shared<UpdateCallback>(std::move(submission.on_update)),
               .timelines = std::vector<ChoiceTimeline>(request.choices, {.arrived = submission.arrived}),
               .id = request.id,
-              .versions = numerics_id_.empty() ? VersionLog() : VersionLog(request)};
+              .versions = numerics_id_.empty() ? VersionLog() : VersionLog(request),
+              .beams = request.beams.has_value()};
   Open& open = requests_.emplace(submission.handle, std::move(opened)).first->second;
 
   const std::vector<Choice> choices = choices_to_run(request, open.reply);
@@ -49,22 +61,51 @@ void OpenRequests::add(Submission submission) {
   if (choices.empty()) return touch(open);
   if (!open.reply.awaits_scores()) request.sampling.prompt_logprobs.reset();
   const std::optional<PoolingType> pooling = pooling_to_run(request);
+  const Pilot::Parts parts{scheduler_, open.reply, vocabulary_, sampled_vocabulary_};
+  if (open.beams) {
+    open.pilot = make_beam_pilot(request, open.lengths, parts);
+    request.sampling = {.prompt_logprobs = request.sampling.prompt_logprobs};  // the workers sample nothing
+  } else if (request.edit_logits) {
+    open.pilot = make_edit_pilot(request, parts);
+  }
+  const Steering steering = open.beams ? Steering::kBeams : open.pilot ? Steering::kEdits : Steering::kNone;
   open.sequences = scheduler_.add({.prompt = std::move(request.prompt),
                                    .max_output = open.lengths.max_output,
                                    .sampling = std::move(request.sampling),
                                    .priority = request.priority,
                                    .cache_salt = std::move(request.cache_salt),
                                    .prefill = std::move(request.prefill),
-                                   .pooling = pooling},
+                                   .pooling = pooling,
+                                   .steering = steering,
+                                   .prompt_logits = request.prompt_logits,
+                                   .output_logits = request.output_logits},
                                   choices);
   for (size_t i = 0; i < choices.size(); ++i) owners_[open.sequences[i]] = {&open, choices[i].index};
+  if (open.pilot) open.pilot->start(open.sequences.front());
 }
 
 void OpenRequests::abort(RequestHandle handle) {
   const auto found = requests_.find(handle);
   if (found == requests_.end() || found->second.reply.ended()) return;
-  found->second.reply.abort();
-  touch(found->second);
+  Open& request = found->second;
+  if (request.pilot) request.pilot->abort();
+  request.reply.abort();
+  touch(request);
+}
+
+void OpenRequests::resume(RequestHandle handle, std::vector<float> logits, Clock::time_point now) {
+  const auto found = requests_.find(handle);
+  if (found == requests_.end() || found->second.reply.ended()) return;
+  Open& request = found->second;
+  if (std::string fault = fault_of_edit(logits, request.reply.logits_asked()); !fault.empty()) {
+    request.reply.fail(std::move(fault));
+  } else {
+    std::ranges::replace(logits, HUGE_VALF, FLT_MAX);
+    request.reply.answered();
+    request.pilot->resume(std::move(logits));
+    record_rounds(request, now);
+  }
+  touch(request);
 }
 
 std::vector<std::string> OpenRequests::abort_named(const std::optional<std::vector<std::string>>& ids) {
@@ -111,8 +152,10 @@ std::optional<StepRequest> OpenRequests::plan(Clock::time_point now) {
 void OpenRequests::mark_scheduled(SequenceId id, Clock::time_point now) {
   const auto owner = owners_.find(id);
   if (owner == owners_.end()) return;
-  ChoiceTimeline& timeline = owner->second.request->timelines[owner->second.choice];
-  if (!timeline.scheduled) timeline.scheduled = now;
+  Open& request = *owner->second.request;
+  if (request.timelines[owner->second.choice].scheduled) return;
+  request.timelines[owner->second.choice].scheduled = now;
+  if (request.beams) std::ranges::fill(request.timelines, ChoiceTimeline(request.timelines.front()));
 }
 
 void OpenRequests::advance(std::vector<Progress> progress, Clock::time_point now) {
@@ -130,19 +173,33 @@ void OpenRequests::advance(const Owner& owner, Progress progress, Clock::time_po
   const bool scored = !progress.prompt.empty();
   reply.add_scores(std::move(progress.prompt));
   if (!progress.pooled.empty()) reply.add_pooled(std::move(progress.pooled));
-  const int taken = reply.add_tokens(owner.choice, std::move(progress.tokens));
+  if (!progress.prompt_logits.empty()) reply.add_prompt_logits(progress.prompt_logits, vocabulary_);
+  if (request.pilot) request.pilot->steer(progress);
+  record_rounds(request, now);
+  const int taken = reply.add_tokens(owner.choice, std::move(progress.tokens), std::move(progress.logits));
   if (!version_.empty() && (taken > 0 || scored || progress.complete))
     request.versions.add(owner.choice, taken, version_, numerics_id_);
-  metrics_.record_tokens(request.timelines[owner.choice], taken, now);
-  if ((taken > 0 || progress.complete) && !std::exchange(request.prompt_counted, true)) {
-    metrics_.record_prompt(request.lengths.prompt);
-  }
+  if (taken > 0 || progress.complete) record_tokens(request, owner.choice, taken, now);
   if (!reply.open(owner.choice) && !reply.awaits_scores()) {
     scheduler_.finish(progress.id);
   } else if (progress.stuck) {
-    reply.fail(kStuck);
+    reply.fail(kNoTokenLeft);
   }
   touch(request);
+}
+
+void OpenRequests::record_tokens(Open& request, int choice, int tokens, Clock::time_point now) {
+  metrics_.record_tokens(request.timelines[choice], tokens, now);
+  if (!std::exchange(request.prompt_counted, true)) metrics_.record_prompt(request.lengths.prompt);
+}
+
+// A round of a beam search counts as a token for each choice.
+void OpenRequests::record_rounds(Open& request, Clock::time_point now) {
+  if (!request.pilot || request.pilot->rounds() == request.rounds) return;
+  ++request.rounds;
+  if (!version_.empty()) request.versions.add(0, 1, version_, numerics_id_);
+  for (int choice = 0; choice < std::ssize(request.timelines); ++choice)
+    record_tokens(request, choice, 1, now);
 }
 
 // A request that has ended gives back its blocks here, before the next step is planned.
@@ -163,7 +220,8 @@ std::vector<Delivery> OpenRequests::take_deliveries(Clock::time_point now) {
     request->touched = false;
     std::optional<RequestUpdate> update = request->reply.take_update();
     if (!update) continue;
-    update->versions = request->versions.take_news();
+    update->versions =
+        request->beams ? request->versions.of_beams(update->choices) : request->versions.take_news();
     record(*request, *update, now);
     deliveries.push_back({request->handle, std::move(*update), request->on_update});
     if (deliveries.back().update.last) requests_.erase(deliveries.back().handle);

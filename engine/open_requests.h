@@ -12,6 +12,7 @@
 #include "engine/metrics/engine_metrics.h"
 #include "engine/reply.h"
 #include "engine/scheduler/scheduler.h"
+#include "engine/steering/pilot.h"
 #include "engine/weights/version_log.h"
 
 namespace baton {
@@ -36,10 +37,17 @@ struct Delivery {
 /// It has no thread and does no I/O; the time is passed in.
 class OpenRequests {
  public:
-  OpenRequests(Scheduler& scheduler, EngineMetrics& metrics) : scheduler_(scheduler), metrics_(metrics) {}
+  /// The two sizes are as in Pilot::Parts. Only requests for logits or beams need them.
+  OpenRequests(Scheduler& scheduler, EngineMetrics& metrics, int vocabulary = 0, int sampled_vocabulary = 0)
+      : scheduler_(scheduler),
+        metrics_(metrics),
+        vocabulary_(vocabulary),
+        sampled_vocabulary_(sampled_vocabulary) {}
 
   void add(Submission submission);
   void abort(RequestHandle handle);
+  /// Fails the request if these are not the logits that it waits for.
+  void resume(RequestHandle handle, std::vector<float> logits, Clock::time_point now);
   /// Aborts the requests that have one of these ids, or with none given, all. Returns each id once.
   std::vector<std::string> abort_named(const std::optional<std::vector<std::string>>& ids);
   /// Fails the request that has this sequence, if any has.
@@ -68,19 +76,25 @@ class OpenRequests {
     bool touched = false;
     std::string id;
     VersionLog versions;
+    std::unique_ptr<Pilot> pilot;  // only for a steered request
+    bool beams = false;
+    int rounds = 0;  // of the pilot's, those on record
   };
   struct Owner {
     Open* request = nullptr;
-    int choice = 0;
+    int choice = 0;  // 0 for all of a beam search
   };
 
   void advance(const Owner& owner, Progress progress, Clock::time_point now);
+  void record_tokens(Open& request, int choice, int tokens, Clock::time_point now);
+  void record_rounds(Open& request, Clock::time_point now);
   void mark_scheduled(SequenceId id, Clock::time_point now);
   void touch(Open& request);
   void record(const Open& request, const RequestUpdate& update, Clock::time_point now);
 
   Scheduler& scheduler_;
   EngineMetrics& metrics_;
+  const int vocabulary_, sampled_vocabulary_;
   std::map<RequestHandle, Open> requests_;
   std::unordered_map<SequenceId, Owner> owners_;
   std::vector<Open*> touched_;         // those that may have an update

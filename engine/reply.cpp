@@ -7,6 +7,7 @@
 
 #include "common/errors.h"
 #include "common/utf8.h"
+#include "engine/stop_sequences.h"
 
 namespace baton {
 
@@ -17,8 +18,10 @@ Reply::Reply(const Request& request, Lengths lengths, const Tokenizer& tokenizer
       stop_tokens_have_text_(request.text.include_stop_str_in_output),
       stop_tokens_(request.sampling.stop_tokens),
       own_stop_tokens_(request.stop_token_ids),
+      stop_sequences_(request.stop_sequences),
       pooling_(request.pooling),
-      open_choices_(request.choices) {
+      open_choices_(request.choices),
+      logit_rows_due_(request.prompt_logits ? lengths.prompt : 0) {
   choices_.reserve(request.choices);
   for (int index = 0; index < request.choices; ++index) {
     choices_.push_back(
@@ -54,7 +57,15 @@ void Reply::add_scores(std::vector<ScoredToken> scores) {
   std::ranges::move(scores, std::back_inserter(pending_.prompt_logprobs));
 }
 
-int Reply::add_tokens(int choice, std::vector<ScoredToken> tokens) {
+void Reply::add_prompt_logits(const std::vector<float>& logits, int vocabulary) {
+  logit_rows_due_ -= static_cast<int>(logits.size() / vocabulary);
+  BATON_CHECK(logit_rows_due_ >= 0);
+  std::vector<float>& all = pending_.prompt_logits;
+  all.reserve(static_cast<size_t>(prompt_tokens_) * vocabulary);
+  all.insert(all.end(), logits.begin(), logits.end());
+}
+
+int Reply::add_tokens(int choice, std::vector<ScoredToken> tokens, std::vector<float> logits) {
   ChoiceState& state = choices_[choice];
   const int before = state.tokens;
   for (ScoredToken& token : tokens) {
@@ -62,8 +73,24 @@ int Reply::add_tokens(int choice, std::vector<ScoredToken> tokens) {
     push(state, token.token);
     state.pending.tokens.push_back(std::move(token));
   }
-  return state.tokens - before;
+  const int taken = state.tokens - before;
+  if (taken == 0 || logits.empty()) return taken;
+  logits.resize(logits.size() / tokens.size() * taken);
+  std::vector<float>& rows = state.pending.logits;
+  if (rows.empty()) {
+    rows = std::move(logits);
+  } else {
+    rows.insert(rows.end(), logits.begin(), logits.end());
+  }
+  return taken;
 }
+
+void Reply::set_beam_score(int choice, float logprob_sum, float score) {
+  choices_[choice].pending.logprob_sum = logprob_sum;
+  choices_[choice].pending.beam_score = score;
+}
+
+void Reply::ask(LogitsToEdit question) { pending_.to_edit = std::move(question); }
 
 void Reply::add_pooled(std::vector<float> pooled) {
   if (!std::ranges::all_of(pooled, [](float value) { return std::isfinite(value); }))
@@ -81,7 +108,9 @@ void Reply::push(ChoiceState& choice, Token token) {
   } else if (stops && std::ranges::find(own_stop_tokens_, token) != own_stop_tokens_.end()) {
     choice.pending.stop_reason = token;
   }
-  if (stops || choice.text.stopped_by()) {
+  const bool completes = may_stop && completes_any(stop_sequences_, choice.output, token);
+  if (!stop_sequences_.empty()) choice.output.push_back(token);
+  if (stops || completes || choice.text.stopped_by()) {
     end(choice, FinishReason::kStop);
   } else if (choice.tokens == max_tokens_) {
     end(choice, FinishReason::kLength);
@@ -100,13 +129,19 @@ void Reply::abort() {
     if (!choice.ended) end(choice, FinishReason::kAbort);
     if (awaits_scores()) choice.pending.finish = FinishReason::kAbort;  // also when it was only to score
   }
-  if (std::exchange(unscored_, 0) > 0) pending_.prompt_logprobs.clear();
+  if (awaits_scores()) drop_scores();
+}
+
+void Reply::drop_scores() {
+  unscored_ = logit_rows_due_ = 0;
+  pending_.prompt_logprobs.clear();
+  pending_.prompt_logits = std::vector<float>();
 }
 
 void Reply::fail(std::string error) {
   pending_.error = std::move(error);
-  if (std::exchange(unscored_, 0) == 0) return;
-  pending_.prompt_logprobs.clear();
+  if (!awaits_scores()) return;
+  drop_scores();
   choices_.clear();
 }
 
@@ -118,7 +153,9 @@ std::optional<RequestUpdate> Reply::take_update() {
     pending_.choices.push_back(std::exchange(update, {.index = update.index}));
   }
   pending_.last = ended();
-  if (pending_.choices.empty() && !pending_.last) return std::nullopt;
+  if (pending_.last) pending_.to_edit.reset();
+  if (pending_.to_edit) logits_asked_ = pending_.to_edit->logits.size();
+  if (pending_.choices.empty() && !pending_.last && !pending_.to_edit) return std::nullopt;
   return std::exchange(pending_, {.cached_tokens = pending_.cached_tokens});
 }
 

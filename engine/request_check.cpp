@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "common/errors.h"
+#include "engine/steering/steering_check.h"
 
 namespace baton {
 namespace {
@@ -122,6 +123,16 @@ void check_stops(const std::vector<std::string>& stops) {
     reject_field("stop", "stop must not hold an empty string");
 }
 
+void check_stop_sequences(const std::vector<std::vector<Token>>& sequences, int vocabulary) {
+  if (sequences.size() > kMaxStops)
+    reject_field("stop_sequences", "stop_sequences has {} sequences; the limit is {}", sequences.size(),
+                 kMaxStops);
+  for (const std::vector<Token>& sequence : sequences) {
+    if (sequence.empty()) reject_field("stop_sequences", "stop_sequences must not hold an empty sequence");
+    check_ids(sequence, "stop_sequences", vocabulary);
+  }
+}
+
 size_t copied_bytes(const Request& request) {
   const SamplingParams& sampling = request.sampling;
   size_t bytes = request.cache_salt.size() +
@@ -184,7 +195,9 @@ Lengths check_request(const Request& request, const RequestLimits& limits) {
   check_something_is_allowed(request);
   check_stops(request.text.stop);
   check_copies(request, request.choices, "n");
+  check_stop_sequences(request.stop_sequences, limits.vocabulary);
   check_resumed(request, limits.vocabulary);
+  check_steering(request, lengths, limits);
   return lengths;
 }
 
@@ -195,8 +208,11 @@ void normalise_request(Request& request, const RequestLimits& limits) {
     request.choices = 1;
     request.resumed.clear();
     request.prefill.reset();
+    request.beams.reset();
+    request.prompt_logits = request.output_logits = request.edit_logits = false;
     return;
   }
+  if (request.prompt_logits) request.prefill.reset();  // a peer sends only KV and logprobs
   SamplingParams& sampling = request.sampling;
   sampling.top_k = std::max(sampling.top_k, 0);
   for (auto& [id, bias] : sampling.logit_bias) bias = std::clamp(bias, -kMaxBias, kMaxBias);

@@ -12,8 +12,16 @@ inline constexpr size_t kMaxStops = 256;  // the engine's thread shows every byt
 struct RequestLimits {
   int max_model_len = 0;
   int vocabulary = 0;
-  int max_logprobs = 0;    // -1: no cap
-  int embedding_size = 0;  // 0: the model generates
+  int max_logprobs = 0;      // -1: no cap
+  int embedding_size = 0;    // 0: the model generates
+  bool raw_logprobs = true;  // that is the mode of logprobs
+
+  /// What a request may count on under guaranteed_no_evict.
+  struct Guarantee {
+    PoolShape pool;
+    int seats = 0;
+  };
+  std::optional<Guarantee> guarantee;
 };
 
 /// Throws InputError unless an embedding is asked of a model that pools, or tokens of one that does not.

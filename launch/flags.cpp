@@ -107,12 +107,20 @@ void add_batch_flags(CLI::App& serve, Config& config) {
   flags.value("--max-num-seqs", "N", config.scheduler.max_num_seqs, "The most sequences in a step [256]");
   flags.value("--max-num-batched-tokens", "N", config.scheduler.max_num_batched_tokens,
               "The most tokens in a step [2048; of prompts, what suits the machine]");
+  flags.value("--batching-type", "TYPE", config.scheduler.batching,
+              "inflight_fused, inflight or static [inflight_fused]");
+  flags.value("--batch-scheduler-policy", "POLICY", config.scheduler.capacity_policy,
+              "max_utilization or guaranteed_no_evict [max_utilization]");
   flags.on_value(
       "--kv-cache-dtype", "TYPE", "auto, bfloat16, float16, float32 or int8 [auto: the weights']",
       [&](const auto& text) { cache.dtype = text == "int8_per_token_head" ? "int8" : type_named(text); });
   flags.value("--block-size", "N", cache.block_size, "Tokens in a KV block [16]");
   flags.value("--gpu-memory-utilization", "SHARE", cache.memory_utilization,
               "The share of each GPU's memory, or of the host's, to use [0.9]");
+  flags.value("--kv-cache-free-gpu-memory-fraction", "SHARE", cache.free_memory_fraction,
+              "In its place: the KV pool's share of what is free after loading");
+  flags.value("--max-tokens-in-paged-kv-cache", "N", cache.max_tokens,
+              "Caps the KV pool, in tokens [no cap]");
   flags.value("--kv-cache-memory-bytes", "N", cache.kv_cache_memory_bytes,
               "Each rank's KV pool, in bytes [by free memory]");
   flags.value("--num-gpu-blocks-override", "N", cache.num_blocks_override,

@@ -50,6 +50,7 @@ void share_gpus(std::vector<Config>& configs) {
       most = std::max<int64_t>(most, std::ranges::count_if(configs, uses_it));
     }
     config.cache.memory_utilization /= static_cast<double>(most);
+    if (auto& fraction = config.cache.free_memory_fraction) *fraction /= static_cast<double>(most);
   }
 }
 

@@ -55,7 +55,8 @@ std::vector<KvLayer> with_cache_type(std::vector<KvLayer> layers, const CacheCon
 MemoryBudget device_budget(const Config& config, int rank, const DeviceMemory& memory) {
   // Graphs, probes and the kernels that libraries load late all need some of what is free.
   int64_t bytes = memory.free - memory.total / 40;
-  if (!config.cache.kv_cache_memory_bytes && !config.cache.num_blocks_override) {
+  if (!config.cache.kv_cache_memory_bytes && !config.cache.num_blocks_override &&
+      !config.cache.free_memory_fraction) {
     const auto share =
         static_cast<int64_t>(config.cache.memory_utilization * static_cast<double>(memory.total));
     bytes = std::min(bytes, share - memory.taken);
@@ -86,9 +87,12 @@ int choose_pool_blocks(const Config& config, int64_t block_bytes, int64_t others
     // use.
     const int64_t context = ceil_div(*config.model.max_model_len, cache.block_size);
     const int64_t useful = context * std::max(config.scheduler.max_num_seqs, SchedulerConfig().max_num_seqs);
-    const int64_t fair = budget.on_host ? std::max(fitting / 2, context) : fitting;
+    int64_t fair = budget.on_host ? std::max(fitting / 2, context) : fitting;
+    if (cache.free_memory_fraction)
+      fair = static_cast<int64_t>(*cache.free_memory_fraction * static_cast<double>(fitting));
     blocks = std::max<int64_t>(1, std::min({fair, fitting, useful, addressable}));
   }
+  if (cache.max_tokens) blocks = std::min<int64_t>(blocks, (*cache.max_tokens - 1) / cache.block_size + 1);
   if (blocks > fitting) {
     reject(
         "not enough {}memory for the weights, the activations and {}: a rank needs {} bytes, and {} are "

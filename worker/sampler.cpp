@@ -100,7 +100,7 @@ Sampler::Turn Sampler::sample_rows(ForwardPass& pass, const Tensor& logits, Rang
   int most_listed = 0;
   for (int i = 0; i < std::ssize(rows); ++i) {
     const HeadRow& row = rows[i];
-    if (row.returns_logits) {
+    if (row.returns_logits && pass.ranks().rank() == 0) {  // the one rank that answers
       const std::vector<float> values = read_values(logits.slice_rows({i, i + 1}));
       std::ranges::copy(values, std::back_inserter(work.outputs[row.run].logits));
     }
@@ -110,6 +110,11 @@ Sampler::Turn Sampler::sample_rows(ForwardPass& pass, const Tensor& logits, Rang
     BATON_CHECK(!masked || next_mask_ < work.masks.allowed.size());
     const std::vector<uint32_t>* mask = masked ? &work.masks.allowed[next_mask_++] : nullptr;
     if (i % pass.ranks().size() != pass.ranks().rank()) continue;
+    // The ranks may share the logits' memory, but no other one reads this row.
+    if (const std::vector<float>& given = work.runs[row.run].given_logits; row.samples && !given.empty()) {
+      BATON_CHECK(std::ssize(given) == logits.cols && !row.returns_logits);
+      logits.device->upload(given.data(), logits.slice_rows({i, i + 1}));
+    }
     questions[i].row.row = i;
     ask(row, work, mask, questions[i]);
     own.push_back(questions[i].row);

@@ -38,7 +38,7 @@ RankPlan plan_ranks(const Config& config, const Resources& resources) {
   const int ranks = config.parallel.tensor_parallel_size;
   // With GPUs, --gpu-memory-utilization is a share of their memory and not of the host's.
   const bool on_gpus = config.device.device == "cuda";
-  const double share = on_gpus ? 1 : config.cache.memory_utilization;
+  const double share = on_gpus || config.cache.free_memory_fraction ? 1 : config.cache.memory_utilization;
   const auto usable = static_cast<int64_t>(static_cast<double>(resources.available_memory) * share);
   const int64_t fixed = resources.shared_memory + kEngineReserve + ranks * kWorkerReserve;
   if (usable - fixed < ranks) {

@@ -40,7 +40,9 @@ class Generation : public std::enable_shared_from_this<Generation> {
   void start(std::vector<Request> requests) {
     if (!services_.engine.running()) throw http::Error(503, "the engine is not running");
     try {
-      for (size_t i = 0; i < requests.size(); ++i) submit(i, std::move(requests[i]));
+      services_.engine.submit_together([&] {
+        for (size_t i = 0; i < requests.size(); ++i) submit(i, std::move(requests[i]));
+      });
     } catch (...) {
       abort();
       throw;

@@ -7,35 +7,6 @@
 namespace baton {
 namespace {
 
-/// Seats and blocks that are spoken for.
-struct Claim {
-  int seats = 0;
-  int64_t blocks = 0;
-};
-
-/// What the running sequences hold, and will soon need.
-Claim claim_of_running(const Roster& roster) {
-  Claim claim{.blocks = roster.cache().held()};
-  for (const Sequence* sequence : roster.running()) {
-    ++claim.seats;
-    claim.blocks += roster.cache().cost(sequence->table, sequence->positions(kHeadroomTokens));
-  }
-  return claim;
-}
-
-/// The most that `newcomer` and those that it cannot preempt would need, were they alone and sharing nothing.
-Claim claim_down_to(const Roster& roster, const Sequence& newcomer) {
-  const PoolShape& pool = roster.limits().pool;
-  Claim claim{1, pool.blocks_for(newcomer.positions(kHeadroomTokens))};
-  for (const Sequence* sequence : roster.running()) {
-    if (newcomer.urgency() < sequence->urgency() && sequence->preemptible()) continue;
-    ++claim.seats;
-    claim.blocks += std::max<int64_t>(pool.blocks_for(sequence->positions(kHeadroomTokens)),
-                                      std::ssize(sequence->table.blocks));
-  }
-  return claim;
-}
-
 /// Whether the next step would have a row for `newcomer`, after the decodes and the more urgent prompts.
 bool has_row_for(const Roster& roster, const Sequence& newcomer) {
   if (newcomer.job().prefill) return true;  // its prompt takes none here
@@ -55,48 +26,50 @@ const Sequence* sibling_with_prompt(const Roster& roster, const Sequence& sequen
 }
 
 /// The most KV that `sequence` can take over, from the prefix cache or from a sibling. It stops short of the
-/// last row, which samples unless it is an export's, and of any row whose logprob is owed.
+/// last row, which samples unless it is an export's, and of any row whose logprob or logits are owed.
 Prefix best_prefix(const Roster& roster, Sequence& sequence) {
   if (sequence.job().pooling == PoolingType::kMean) return {};  // needs every row's hidden state
   const int sampled_rows = sequence.job().destination ? 0 : 1;
-  const int limit = sequence.unscored > 0 ? sequence.scored_rows() : sequence.positions() - sampled_rows;
+  int limit = sequence.unscored > 0 ? sequence.scored_rows() : sequence.positions() - sampled_rows;
+  if (sequence.logits_owed > 0) limit = std::min(limit, sequence.first_owed_logits());
   Prefix cached = roster.cache().cached_prefix(sequence.table, sequence.history(), limit);
   const int shared = std::min(limit, sequence.lengths().shared_positions());
   const Sequence* sibling = sibling_with_prompt(roster, sequence);
-  return sibling && shared > cached.positions ? roster.cache().fork(sibling->table, shared) : cached;
+  // The guarantee counts a job's prompt once, and the cache may hold another copy of it.
+  const bool must_share = roster.limits().capacity == CapacityPolicy::kGuaranteedNoEvict;
+  const bool forks = sibling && (must_share || shared > cached.positions);
+  return forks ? roster.cache().fork(sibling->table, shared) : cached;
 }
 
 class Admitter {
  public:
-  explicit Admitter(Roster& roster) : roster_(roster) {}
+  Admitter(Roster& roster, Intake intake) : roster_(roster), intake_(intake) {}
 
   /// Returns false if neither this sequence nor any after it may be seated now.
   bool consider(Sequence& sequence) {
+    const Family& family = *sequence.family;
+    if (sequence.parked || !(intake_.new_jobs || family.batched)) return true;
     // One that was preempted must first get its last runs back.
-    if (sequence.runs_in_flight > 0 || !has_row_for(roster_, sequence)) return false;
-    const bool prompt_under_way =
-        !roster_.running(*sequence.family).empty() && !sibling_with_prompt(roster_, sequence);
+    if (sequence.runs_in_flight > 0 || (intake_.needs_row && !has_row_for(roster_, sequence))) return false;
+    const bool begun = !roster_.running(family).empty();
+    const bool prompt_under_way = begun && !sibling_with_prompt(roster_, sequence);
+    if (begun && family.has_beams()) return prompt_under_way;  // it is seat_beams' to seat
     return prompt_under_way ? keep_place(sequence) : seat(sequence);
   }
 
  private:
-  bool fits(Claim claim) const {
-    return claim.seats + kept_.seats <= roster_.limits().seats() &&
-           claim.blocks + kept_.blocks <= roster_.limits().pool.blocks;
-  }
+  bool fits(Claim claim) const { return (claim + kept_).within(roster_.limits()); }
 
   // A choice waits for the sibling that computes its prompt. Others may pass it, but not take its place.
   bool keep_place(const Sequence& sequence) {
-    const PoolShape& pool = roster_.limits().pool;
-    ++kept_.seats;
-    kept_.blocks += pool.blocks_for(sequence.positions(kHeadroomTokens)) -
-                    pool.full_blocks(sequence.lengths().shared_positions());
+    kept_ = kept_ + claim_of_later_choice(roster_, sequence);
     return fits(claim_of_running(roster_));
   }
 
   bool seat(Sequence& sequence) {
     while (!seat_in_free_room(sequence)) {
-      if (!fits(claim_down_to(roster_, sequence))) return false;
+      const std::optional<Claim> least = claim_after_preempting(roster_, sequence);
+      if (!least || !fits(*least)) return false;
       const Sequence& preempted = roster_.preempt_last();
       BATON_CHECK(sequence.urgency() < preempted.urgency());
     }
@@ -104,12 +77,10 @@ class Admitter {
   }
 
   bool seat_in_free_room(Sequence& sequence) {
-    Claim claim = claim_of_running(roster_);
-    ++claim.seats;
-    if (!fits(claim)) return false;
+    const Claim claim = claim_of_running(roster_);
+    if (!fits(claim + Claim{.seats = 1})) return false;
     const Prefix prefix = best_prefix(roster_, sequence);
-    claim.blocks += roster_.cache().cost(prefix, sequence.positions(kHeadroomTokens));
-    if (!fits(claim)) return false;
+    if (!fits(claim + claim_of_newcomer(roster_, sequence, prefix))) return false;
     roster_.admit(sequence, prefix);
     const bool reserved = roster_.reserve(sequence, sequence.positions());
     BATON_CHECK(reserved);
@@ -117,6 +88,7 @@ class Admitter {
   }
 
   Roster& roster_;
+  const Intake intake_;
   Claim kept_;
 };
 
@@ -133,8 +105,8 @@ void grow_running(Roster& roster) {
   }
 }
 
-void admit_waiting(Roster& roster) {
-  Admitter admitter(roster);
+void admit_waiting(Roster& roster, Intake intake) {
+  Admitter admitter(roster, intake);
   for (auto next = roster.waiting().begin(); next != roster.waiting().end();) {
     Sequence& sequence = *next->second;
     if (roster.may_seat(sequence) && !admitter.consider(sequence)) break;

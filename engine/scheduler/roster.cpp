@@ -44,14 +44,16 @@ void Roster::admit(Sequence& sequence, const Prefix& prefix) {
   BATON_CHECK(!sequence.running && sequence.runs_in_flight == 0);
   waiting_.erase(sequence.urgency());
   running_.insert(std::ranges::lower_bound(running_, sequence.urgency(), {}, &Sequence::urgency), &sequence);
-  sequence.running = true;
+  sequence.running = sequence.family->batched = true;
+  sequence.preempted = false;
   cache_.attach(sequence.table, prefix, next_step_.copies);
   sequence.importing = should_import(sequence, limits_.pool);
 
   std::optional<int>& cached = sequence.family->cached_tokens;
   if (cached) return;
   cached = std::min(prefix.positions, sequence.lengths().prompt);
-  if (limits_.prefix_caching && sequence.unscored == 0 && sequence.job().pooling != PoolingType::kMean) {
+  if (limits_.prefix_caching && sequence.unscored == 0 && sequence.logits_owed == 0 &&
+      sequence.job().pooling != PoolingType::kMean) {
     counters_.prefix_queries += sequence.lengths().prompt;
     counters_.prefix_hits += *cached;
   }
@@ -78,13 +80,37 @@ void Roster::unseat(Sequence& sequence) {
   sequence.running = false;
   cache_.publish(sequence.table, sequence.history());
   cache_.release(sequence.table);
+  withdraw(sequence);
+}
+
+void Roster::withdraw(Sequence& sequence) {
+  sequence.table.announced = 0;
   if (std::exchange(sequence.on_workers, false)) next_step_.released.push_back(sequence.id);
 }
 
-void Roster::preempt(Sequence& sequence) {
-  if (sequence.on_workers || sequence.lease) ++counters_.preemptions;
+void Roster::stand_down(Sequence& sequence) {
+  if (!sequence.running) return;
   unseat(sequence);
   waiting_.emplace(sequence.urgency(), &sequence);
+}
+
+void Roster::copy_beam(const Sequence& from, Sequence& sequence) {
+  if (from.running && sequence.running) {
+    cache_.release(sequence.table);
+    cache_.attach(sequence.table, cache_.fork(from.table, from.table.written), next_step_.copies);
+    sequence.table.offered = from.table.offered;
+  } else {
+    stand_down(sequence);
+  }
+  sequence.output = from.output;
+  sequence.table.digests = from.table.digests;
+}
+
+void Roster::preempt(Sequence& sequence) {
+  const bool branched = sequence.family->has_beams() && !sequence.output.empty();
+  sequence.preempted = sequence.on_workers || sequence.lease || branched;
+  if (sequence.preempted) ++counters_.preemptions;
+  stand_down(sequence);
 }
 
 const Sequence& Roster::preempt_last() {
@@ -106,11 +132,12 @@ void Roster::restrict_to(Restriction restriction) {
 // it, and this one has yet to start.
 Sequence* Roster::heir_of(const Sequence& sequence) const {
   const Family& family = *sequence.family;
-  if (!sequence.holds_prompt() || running(family).size() > 1) return nullptr;
+  if (family.has_beams() || !sequence.holds_prompt() || running(family).size() > 1) return nullptr;
   const auto next = waiting_.lower_bound({family.job.priority, family.first});
   if (next == waiting_.end()) return nullptr;
   Sequence* heir = next->second;
-  const bool fresh = heir->output.empty() && heir->runs_in_flight == 0 && heir->unscored == 0;
+  const bool fresh =
+      heir->output.empty() && heir->runs_in_flight == 0 && heir->unscored == 0 && heir->logits_owed == 0;
   return heir->family == sequence.family && fresh ? heir : nullptr;
 }
 

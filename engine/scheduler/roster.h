@@ -1,6 +1,7 @@
 // Every sequence, running or waiting, and the moves between the two. Each move keeps the pool in step.
 #pragma once
 
+#include <limits>
 #include <map>
 #include <set>
 #include <span>
@@ -12,6 +13,10 @@
 
 namespace baton {
 
+/// See capacity.h and batching.h.
+enum class CapacityPolicy { kMaxUtilization, kGuaranteedNoEvict };
+enum class Batching { kInflightFused, kInflight, kStatic };
+
 struct SchedulerLimits {
   PoolShape pool;
   bool prefix_caching = true;
@@ -20,6 +25,9 @@ struct SchedulerLimits {
   int max_rows = 0;         // in a step
   int max_prompt_rows = 0;  // in a step, besides its decode rows
   uint64_t epoch = 0;       // of the leases that are granted
+  CapacityPolicy capacity = CapacityPolicy::kMaxUtilization;
+  Batching batching = Batching::kInflightFused;
+  int max_logit_rows = std::numeric_limits<int>::max();  // that a step takes to and from the workers
 
   /// Every running sequence can have a row in every step.
   int seats() const { return std::min(max_sequences, max_rows); }
@@ -90,6 +98,13 @@ class Roster {
   bool reserve(Sequence& sequence, int positions);
   /// The least urgent preemptible sequence gives up its seat and its blocks, and waits. Returns it.
   const Sequence& preempt_last();
+  void preempt(Sequence& sequence);
+  /// Gives `sequence` the tokens of a sibling, and shares its KV. Unless both are running, it then waits.
+  void copy_beam(const Sequence& from, Sequence& sequence);
+  /// Has the workers drop their record of the sequence. Its next run brings them a new one.
+  void withdraw(Sequence& sequence);
+  /// Takes the sequence's seat, if it has one, with nothing lost.
+  void stand_down(Sequence& sequence);
   /// Closes the sequence's lease, if it has one, and lets it have rows.
   void stop_importing(Sequence& sequence);
   void remove(Sequence& sequence);
@@ -114,7 +129,6 @@ class Roster {
 
  private:
   void unseat(Sequence& sequence);
-  void preempt(Sequence& sequence);
   Sequence* heir_of(const Sequence& sequence) const;
 
   SchedulerLimits limits_;

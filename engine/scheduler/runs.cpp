@@ -1,7 +1,6 @@
 #include "engine/scheduler/runs.h"
 
 #include <algorithm>
-#include <iterator>
 
 namespace baton {
 namespace {
@@ -50,8 +49,12 @@ void add_run(StepRequest& step, Sequence& sequence, int rows, std::vector<Token>
   BlockTable& table = sequence.table;
   const int start = table.written, end = start + rows;
   const std::optional<PoolingType> pooling = sequence.job().pooling;
-  const bool last = end == sequence.length(), sample = last && !pooling, sums = pooling == PoolingType::kMean;
-  sequence.verifying = !drafts.empty();
+  const bool last = end == sequence.length(), sums = pooling == PoolingType::kMean;
+  const bool given = last && sequence.answered();
+  const bool asks = last && !given && sequence.job().steering != Steering::kNone;
+  const bool sample = last && !pooling && !asks;
+  const int last_logits = last && !given && sequence.moves_logits() ? 1 : 0;
+  sequence.verifying = !drafts.empty() || asks;
   step.runs.push_back({
       .id = sequence.id,
       .start = start,
@@ -61,26 +64,35 @@ void add_run(StepRequest& step, Sequence& sequence, int rows, std::vector<Token>
       .sample = sample,
       .drafts = std::move(drafts),
       .score_prompt = sequence.unscored > 0 && end > sequence.scored_rows() && !sequence.holds_prompt(),
+      .logits_rows = std::max(prompt_logit_rows(sequence, start, end), last_logits),
       .hidden_rows = sums              ? rows
                      : pooling && last ? 1
                                        : 0,
       .sum_hidden = sums,
+      .given_logits = given ? sequence.given_logits : std::vector<float>(),
   });
   table.announced = static_cast<int>(table.blocks.size());
-  table.written = end;
+  // Only a run can sample, so the row whose logits are to be edited is run again.
+  table.written = asks && sequence.job().steering == Steering::kEdits ? end - 1 : end;
   sequence.unseen += sample ? 1 : 0;
   ++sequence.runs_in_flight;
 }
 
 /// Returns the rows used.
-int add_prompt_runs(Roster& roster, int budget) {
+int add_prompt_runs(Roster& roster, int budget, int logit_rows) {
   int used = 0;
   for (Sequence* sequence : roster.running()) {
     if (used == budget) break;
     const int wanted = sequence->prompt_rows();
     int rows = std::min(wanted, budget - used);
     if (rows < wanted && !has_follower(roster, *sequence)) rows = even_share(wanted, used, budget);
-    if (rows > 0) add_run(roster.next_step(), *sequence, rows);
+    if (sequence->logits_owed > 0) rows = std::min(rows, logit_rows);
+    if (sequence->moves_logits() && rows == wanted && logit_rows == 0) rows = std::max(rows - 1, 0);
+    if (rows > 0) {
+      add_run(roster.next_step(), *sequence, rows);
+      const Run& run = roster.next_step().runs.back();
+      logit_rows -= run.logits_rows + (run.given_logits.empty() ? 0 : 1);
+    }
     used += rows;
     if (rows < wanted) break;
   }
@@ -89,11 +101,22 @@ int add_prompt_runs(Roster& roster, int budget) {
 
 }  // namespace
 
-void add_runs(Roster& roster) {
+int prompt_logit_rows(const Sequence& sequence, int start, int end) {
+  const int first = std::max(start, sequence.first_owed_logits());
+  return std::max(std::min(end, sequence.lengths().prompt) - first, 0);
+}
+
+void add_runs(Roster& roster, RowMix mix) {
   std::vector<Sequence*> decodes;
-  std::ranges::copy_if(roster.running(), std::back_inserter(decodes), &Sequence::decoding);
+  int logit_rows = roster.limits().max_logit_rows;
+  for (Sequence* sequence : roster.running()) {
+    if (!mix.decodes || !sequence->decoding() || (sequence->moves_logits() && logit_rows == 0)) continue;
+    logit_rows -= sequence->moves_logits() ? 1 : 0;
+    decodes.push_back(sequence);
+  }
   int spare_rows = roster.limits().max_rows - static_cast<int>(decodes.size());
-  spare_rows -= add_prompt_runs(roster, std::min(spare_rows, roster.limits().max_prompt_rows));
+  if (mix.prompts)
+    spare_rows -= add_prompt_runs(roster, std::min(spare_rows, roster.limits().max_prompt_rows), logit_rows);
   for (Sequence* sequence : decodes) {
     std::vector<Token> drafts = take_drafts(roster, *sequence, spare_rows);
     spare_rows -= static_cast<int>(drafts.size());

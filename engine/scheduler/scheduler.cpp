@@ -16,15 +16,22 @@ std::vector<SequenceId> Scheduler::add(Job job, std::vector<Choice> choices) {
   BATON_CHECK(!job.destination || (job.max_output == 0 && choices.size() == 1 && !job.prefill));
   BATON_CHECK(!job.pooling ||
               (job.pooling != PoolingType::kCls && job.max_output == 1 && choices.size() == 1));
+  BATON_CHECK(job.max_output > 0 || (!job.prompt_logits && job.steering == Steering::kNone));
+  BATON_CHECK(!(job.prompt_logits && job.prefill) &&
+              (job.steering != Steering::kEdits || choices.size() == 1));
+  const int logits_owed = job.prompt_logits ? lengths.prompt : 0;
   const bool scores = job.sampling.prompt_logprobs.has_value();
   const auto family = std::make_shared<Family>(Family{std::move(job), SequenceId{next_sequence_}});
+  family->width = static_cast<int>(choices.size());
   std::vector<SequenceId> ids;
   for (Choice& choice : choices) {
     Sequence sequence{.id = SequenceId{next_sequence_++},
                       .choice = choice.index,
                       .family = family,
                       .output = std::move(choice.output),
-                      .unscored = scores && ids.empty() ? lengths.shared_positions() : 0};
+                      .parked = family->has_beams() && !ids.empty(),
+                      .unscored = scores && ids.empty() ? lengths.shared_positions() : 0,
+                      .logits_owed = ids.empty() ? logits_owed : 0};
     BATON_CHECK(std::ssize(sequence.output) <= lengths.max_output && !sequence.complete());
     ids.push_back(sequence.id);
     roster_.add(std::move(sequence));
@@ -37,13 +44,23 @@ void Scheduler::finish(SequenceId id) {
 }
 
 void Scheduler::propose(SequenceId id, std::vector<Token> drafts) {
-  if (Sequence* sequence = roster_.find(id)) sequence->drafts = std::move(drafts);
+  Sequence* sequence = roster_.find(id);
+  if (sequence && !sequence->moves_logits()) sequence->drafts = std::move(drafts);
+}
+
+void Scheduler::give_logits(SequenceId id, std::vector<float> logits) {
+  Sequence* sequence = roster_.find(id);
+  BATON_CHECK(sequence && sequence->job().steering == Steering::kEdits && sequence->parked &&
+              !logits.empty());
+  sequence->given_logits = std::move(logits);
+  sequence->parked = false;
 }
 
 std::optional<StepRequest> Scheduler::plan() {
   grow_running(roster_);
-  admit_waiting(roster_);
-  add_runs(roster_);
+  seat_beams(roster_);
+  admit_waiting(roster_, Batcher::intake(roster_));
+  add_runs(roster_, batcher_.next_mix(roster_));
   add_sends(roster_);
   const bool all_granted = add_leases(roster_);
   // Last, since a run may rely only on the KV of earlier steps.
@@ -56,10 +73,35 @@ std::optional<StepRequest> Scheduler::plan() {
   std::vector<RunInFlight>& runs = in_flight_.emplace_back();
   runs.reserve(step.runs.size());
   for (const Run& run : step.runs) {
-    runs.push_back({roster_.find(run.id)->family->first, run.id, run.start, run.start + run.count, run.sample,
-                    static_cast<int>(run.drafts.size())});
+    const Family& family = *roster_.find(run.id)->family;
+    runs.push_back({.job = family.first,
+                    .id = run.id,
+                    .start = run.start,
+                    .end = run.start + run.count,
+                    .sample = run.sample,
+                    .drafts = static_cast<int>(run.drafts.size()),
+                    .decode = run.count == 1 && run.start >= family.job.lengths().prompt,
+                    .logits_rows = run.logits_rows});
   }
   return std::exchange(step, {});
+}
+
+void Scheduler::apply_logits(Sequence& sequence, const RunInFlight& run, std::vector<float> logits,
+                             Progress& progress) {
+  BATON_CHECK(!logits.empty() && logits.size() % run.logits_rows == 0);
+  const auto width = std::ssize(logits) / run.logits_rows;
+  const bool asked = sequence.job().steering != Steering::kNone && run.end == sequence.history().size();
+  if (asked || (run.sample && sequence.job().output_logits))
+    progress.logits.assign(logits.end() - width, logits.end());
+  if (asked) {
+    sequence.verifying = false;
+    sequence.parked = true;
+  }
+  const int prompt_rows = prompt_logit_rows(sequence, run.start, run.end);
+  if (prompt_rows == 0) return;
+  BATON_CHECK(prompt_rows == run.logits_rows);
+  sequence.logits_owed -= prompt_rows;
+  progress.prompt_logits = std::move(logits);
 }
 
 // What a run returns holds even if its sequence has since been preempted: only the KV is lost.
@@ -71,6 +113,7 @@ Progress Scheduler::apply(Sequence& sequence, const RunInFlight& run, RunOutput 
   sequence.unseen -= run.sample ? 1 : 0;
   for (const ScoredToken& token : output.tokens) sequence.output.push_back(token.token);
   if (tokens > 0) sequence.drafts.clear();
+  if (run.sample) sequence.given_logits = std::vector<float>();
   if (run.drafts > 0) {
     sequence.verifying = false;
     if (sequence.running) sequence.table.written += std::max(tokens - 1, 0);  // the accepted drafts
@@ -83,14 +126,16 @@ Progress Scheduler::apply(Sequence& sequence, const RunInFlight& run, RunOutput 
                         output.prompt.begin() + std::min<int64_t>(repeated, std::ssize(output.prompt)));
     sequence.unscored -= static_cast<int>(output.prompt.size());
   }
-  return {.id = sequence.id,
-          .tokens = std::move(output.tokens),
-          .prompt = std::move(output.prompt),
-          .cached_tokens = sequence.family->cached_tokens.value_or(0),
-          .computed = run.end,
-          .complete = sequence.complete() || !output.hidden.empty(),
-          .stuck = output.stuck,
-          .pooled = std::move(output.hidden)};
+  Progress progress{.id = sequence.id,
+                    .tokens = std::move(output.tokens),
+                    .prompt = std::move(output.prompt),
+                    .cached_tokens = sequence.family->cached_tokens.value_or(0),
+                    .computed = run.end,
+                    .complete = sequence.complete() || !output.hidden.empty(),
+                    .stuck = output.stuck,
+                    .pooled = std::move(output.hidden)};
+  if (run.logits_rows > 0 && !output.stuck) apply_logits(sequence, run, std::move(output.logits), progress);
+  return progress;
 }
 
 std::vector<Progress> Scheduler::commit(ModelRunnerOutput output) {
@@ -163,6 +208,27 @@ std::vector<Reach> Scheduler::in_flight() const {
     for (const RunInFlight& run : step) runs.push_back({run.job, run.id, run.end});
   }
   return runs;
+}
+
+// A job's runs of one kind lie side by side.
+StepTally Scheduler::oldest_tally() const {
+  StepTally tally;
+  std::optional<SequenceId> last_prompt, last_decode;
+  for (const RunInFlight& run : in_flight_.front()) {
+    const bool new_job = std::exchange(run.decode ? last_decode : last_prompt, run.job) != run.job;
+    (run.decode ? tally.decode_jobs : tally.prompt_jobs) += new_job ? 1 : 0;
+    (run.decode ? tally.decode_rows : tally.prompt_rows) += run.end - run.start + run.drafts;
+  }
+  return tally;
+}
+
+int Scheduler::preempted_jobs() const {
+  int jobs = 0;
+  const Family* last = nullptr;
+  for (const auto& [urgency, sequence] : roster_.waiting()) {
+    if (sequence->preempted && std::exchange(last, sequence->family.get()) != sequence->family.get()) ++jobs;
+  }
+  return jobs;
 }
 
 SchedulerStats Scheduler::stats() const {

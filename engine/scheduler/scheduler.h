@@ -6,7 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/scheduler/roster.h"
+#include "engine/scheduler/batching.h"
+#include "engine/scheduler/beams.h"
 
 namespace baton {
 
@@ -18,9 +19,18 @@ struct Progress {
   int cached_tokens = 0;            // of its request's prompt
   int computed = 0;                 // the positions that its run has reached
   /// After either of these the sequence is gone.
-  bool complete = false;      // it has max_output tokens, and every prompt logprob
-  bool stuck = false;         // see RunOutput::stuck
-  std::vector<float> pooled;  // completes a job with pooling: the last hidden state, or the sum of all
+  bool complete = false;             // it has max_output tokens, and every prompt logprob
+  bool stuck = false;                // see RunOutput::stuck
+  std::vector<float> pooled;         // completes a job with pooling: the last hidden state, or the sum of all
+  std::vector<float> prompt_logits;  // the next rows; each comes once
+  std::vector<float>
+      logits;  // of its token, with Job::output_logits; or of the token that it is now parked at
+};
+
+/// The runs of one step, and the jobs that they belong to.
+struct StepTally {
+  int prompt_jobs = 0, prompt_rows = 0;  // recomputed output counts as prompt
+  int decode_jobs = 0, decode_rows = 0;
 };
 
 /// A run that has been planned and not committed. Its sequence may be gone.
@@ -50,9 +60,14 @@ class Scheduler {
   /// and it then sits out until that step is committed.
   void propose(SequenceId id, std::vector<Token> drafts);
 
+  /// Answers a parked sequence of a job with Steering::kEdits.
+  void give_logits(SequenceId id, std::vector<float> logits);
+  /// Answers a job with Steering::kBeams, as branch_beams does.
+  std::vector<SequenceId> branch(std::span<const Branch> branches) { return branch_beams(roster_, branches); }
+
   /// The next step, if there is anything to run. Releases wait for a run to go with, or until no step is in
   /// flight; transfer orders do not wait. While there are sequences and no step is in flight, there is always
-  /// a run, unless some sequence waits for a transfer, or is held back by a restriction.
+  /// a run, unless some sequence waits for a transfer or an answer, or is held back by a restriction.
   std::optional<StepRequest> plan();
   /// Takes the output of the oldest step in flight. The output of a step that reset dropped gives nothing.
   std::vector<Progress> commit(ModelRunnerOutput output);
@@ -90,6 +105,10 @@ class Scheduler {
 
   /// Oldest first.
   std::vector<Reach> in_flight() const;
+  /// Of the oldest step in flight, which there must be.
+  StepTally oldest_tally() const;
+  /// The jobs that have a sequence waiting because it was preempted.
+  int preempted_jobs() const;
   bool contains(SequenceId id) const { return roster_.contains(id); }
   const SchedulerLimits& limits() const { return roster_.limits(); }
   SchedulerStats stats() const;
@@ -102,11 +121,16 @@ class Scheduler {
     int start = 0, end = 0;
     bool sample = false;
     int drafts = 0;
+    bool decode = false;
+    int logits_rows = 0;
   };
 
   static Progress apply(Sequence& sequence, const RunInFlight& run, RunOutput output);
+  static void apply_logits(Sequence& sequence, const RunInFlight& run, std::vector<float> logits,
+                           Progress& progress);
 
   Roster roster_;
+  Batcher batcher_;
   std::deque<std::vector<RunInFlight>> in_flight_;
   uint64_t next_step_ = 1;
   uint64_t next_sequence_ = 1;

@@ -20,6 +20,14 @@ struct Destination {
   int first_block = 0;
 };
 
+/// Who has a say in a job's tokens, besides the workers. A sequence of such a job stops at each token: its
+/// run returns the logits, and it is then parked until it is answered.
+enum class Steering {
+  kNone,
+  kEdits,  // Scheduler::give_logits answers, and the workers sample
+  kBeams,  // Scheduler::branch answers for all of the job's sequences. At first only one has a beam.
+};
+
 /// What a request's choices have in common.
 struct Job {
   std::vector<Token> prompt;
@@ -32,6 +40,9 @@ struct Job {
   /// The job's one output is its prompt's pooled hidden state; max_output must be 1. kCls is not for here:
   /// it is kLast of the first token.
   std::optional<PoolingType> pooling;
+  Steering steering = Steering::kNone;
+  bool prompt_logits = false;  // the first choice returns them; max_output must not be 0
+  bool output_logits = false;  // each run that samples from the model's logits returns them
 
   Lengths lengths() const { return {static_cast<int>(prompt.size()), max_output}; }
 };
@@ -47,6 +58,10 @@ struct Family {
   SequenceId first{};                // the ids are consecutive
   std::optional<int> cached_tokens;  // set when the first is admitted; an import may raise it
   bool progressed = false;           // a Progress has told of cached_tokens, so they are final
+  int width = 0;                     // the sequences that it began with
+  bool batched = false;              // it has had a seat, so it belongs to the static batch
+
+  bool has_beams() const { return job.steering == Steering::kBeams; }
 };
 
 /// Lower is more urgent: priority, then arrival, then choice.
@@ -64,10 +79,14 @@ struct Sequence {
   bool on_workers = false;  // they hold a record of it
   int runs_in_flight = 0;
   int unseen = 0;          // runs in flight that sample
-  bool verifying = false;  // a run in flight has drafts, so the length is unknown until it is back
+  bool verifying = false;  // a run in flight has drafts, or is steered: nothing follows until it is back
+  bool parked = false;     // see Steering. It keeps its seat, if it has one, and is given none.
+  bool preempted = false;  // that is why it waits
 
-  int unscored = 0;           // trailing prompt tokens whose logprobs it still owes
-  std::vector<Token> drafts;  // guesses at what follows `output`
+  int unscored = 0;                 // trailing prompt tokens whose logprobs it still owes
+  std::vector<Token> drafts;        // guesses at what follows `output`
+  int logits_owed = 0;              // trailing prompt rows whose logits it still owes
+  std::vector<float> given_logits;  // for the token after `output`, until that has come back
 
   bool importing = false;        // it is seated, and has no rows until its prompt's KV has come
   std::optional<LeaseId> lease;  // on the blocks that it waits for, once a step has granted it
@@ -85,12 +104,18 @@ struct Sequence {
   /// The positions that must hold KV now, or `ahead` tokens from now.
   int positions(int ahead = 0) const { return std::min(length() + ahead, lengths().max_positions()); }
   /// The rows that it could run in the next step.
-  int rows() const { return verifying || importing ? 0 : positions() - table.written; }
+  int rows() const { return verifying || parked || importing ? 0 : positions() - table.written; }
   bool decoding() const { return rows() == 1 && table.written >= lengths().prompt; }
   int prompt_rows() const { return decoding() ? 0 : rows(); }
 
   /// The leading rows whose prompt logprobs are not wanted, or not wanted again.
   int scored_rows() const { return lengths().shared_positions() - unscored; }
+  /// The first row whose logits it owes, or the prompt's length.
+  int first_owed_logits() const { return lengths().prompt - logits_owed; }
+  /// Whether the next token is to be sampled from `given_logits`.
+  bool answered() const { return !given_logits.empty() && unseen == 0; }
+  /// Whether each of its tokens takes a row of logits to or from the workers.
+  bool moves_logits() const { return job().output_logits || job().steering != Steering::kNone; }
   bool holds_prompt() const { return running && table.written >= lengths().shared_positions(); }
   bool preemptible() const { return !next_to_send; }
   /// An export never is: it holds its blocks until it is ended.

@@ -27,6 +27,18 @@ class VersionLog {
 
   std::vector<VersionStart> take_news() { return std::exchange(news_, {}); }
 
+  /// For a log whose first choice stands for the rounds of a beam search: what it means for these beams.
+  std::vector<VersionStart> of_beams(const std::vector<ChoiceUpdate>& beams) const {
+    std::vector<VersionStart> starts;
+    for (const ChoiceUpdate& beam : beams) {
+      for (const VersionStart& start : news_) {
+        if (start.first_token > 0 && start.first_token >= std::ssize(beam.tokens)) break;
+        starts.push_back({beam.index, start.first_token, start.version, start.numerics_id});
+      }
+    }
+    return starts;
+  }
+
  private:
   std::vector<VersionStart> choices_;  // each one's last version, and its next token
   std::vector<VersionStart> news_;

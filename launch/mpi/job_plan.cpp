@@ -177,6 +177,7 @@ Config config_for_rank(Config replica, Cards cards, const JobPlan& plan, int ran
     if (other / ranks == rank / ranks) replica.device.device_ids.push_back(gpu);
   }
   replica.cache.memory_utilization /= static_cast<double>(sharers.size());
+  if (auto& fraction = replica.cache.free_memory_fraction) *fraction /= static_cast<double>(sharers.size());
   return replica;
 }
 

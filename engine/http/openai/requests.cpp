@@ -87,6 +87,7 @@ Draft start_draft(Api api, Fields& fields, const CallContext& context) {
   read_stream_options(fields, draft);
   read_transfer(fields, draft, context);
   draft.spellings["prompt"] = prompt_field(fields, api == Api::kChat ? "messages" : "prompt");
+  draft.spellings["beam_width"] = fields.has("best_of") ? "best_of" : "n";
   if (fields.has("bad_words_token_ids")) draft.spellings["bad_words"] = "bad_words_token_ids";
   return draft;
 }
@@ -112,10 +113,12 @@ void truncate_prompts(Fields& fields, Draft& draft, int context) {
 
 void check_multiplication(const Draft& draft) {
   const size_t prompts = draft.prompts.size();
-  const size_t choices = prompts * std::max(draft.shared.choices, 1);
+  const int each = draft.shared.beams ? draft.shared.beams->width : draft.shared.choices;
+  const size_t choices = prompts * std::max(each, 1);
   if (prompts == 1) return;
   if (choices > kMaxChoicesInAll) {
-    reject_field("n", "n is {} for each of {} prompts; the limit is {} choices in all", draft.shared.choices,
+    const std::string_view field = draft.shared.beams ? draft.spellings.at("beam_width") : "n";
+    reject_field(field, "{} is {} for each of {} prompts; the limit is {} choices in all", field, each,
                  prompts, kMaxChoicesInAll);
   }
   check_copies(draft.shared, choices, draft.spellings.at("prompt"));

@@ -83,6 +83,27 @@ TextOptions read_text_options(Fields& fields) {
           .spaces_between_special_tokens = fields.boolean("spaces_between_special_tokens", true)};
 }
 
+BeamSearch::Stopping read_stopping(Fields& fields) {
+  const Json& given = fields.get("early_stopping");
+  if (given.is_null() || given == Json(false)) return BeamSearch::Stopping::kLikely;
+  if (given == Json(true)) return BeamSearch::Stopping::kEarly;
+  if (given == Json("never")) return BeamSearch::Stopping::kNever;
+  reject_field("early_stopping", "early_stopping must be true, false or \"never\", not {}",
+               excerpt(given.dump()));
+}
+
+std::optional<BeamSearch> read_beams(Fields& fields, int choices) {
+  const BeamSearch beams{.width = fields.integer("best_of").value_or(choices),
+                         .length_penalty = fields.number("length_penalty", 1),
+                         .stopping = read_stopping(fields)};
+  if (fields.boolean("use_beam_search", false)) return beams;
+  if (beams.length_penalty != 1)
+    reject_field("length_penalty", "length_penalty needs use_beam_search to be true");
+  if (beams.stopping != BeamSearch::Stopping::kLikely)
+    reject_field("early_stopping", "early_stopping needs use_beam_search to be true");
+  return std::nullopt;
+}
+
 }  // namespace
 
 void check_model_name(Fields& fields, const ServedModel& model) {
@@ -106,6 +127,7 @@ Request read_shared_fields(Fields& fields, const ServedModel& model) {
   request.sampling = read_sampling(fields, model);
   request.text = read_text_options(fields);
   request.choices = fields.integer("n").value_or(1);
+  request.beams = read_beams(fields, request.choices);
   request.stop_token_ids = fields.tokens("stop_token_ids");
   return request;
 }

@@ -9,7 +9,6 @@ namespace {
 
 bool is_false(const Json& value) { return value == Json(false); }
 bool is_true(const Json& value) { return value == Json(true); }
-bool is_one(const Json& value) { return value.is_number() && value.as_number() == 1; }
 bool is_empty(const Json& value) {
   return value == Json("") || value == Json(Json::Array{}) || value == Json(Json::Object{});
 }
@@ -46,8 +45,6 @@ constexpr Unsupported kUnsupported[] = {
     {"guided_grammar", "structured output", is_empty},
     {"guided_whitespace_pattern", "structured output", is_empty},
     {"guided_decoding_backend", "structured output", is_empty},
-    {"use_beam_search", "beam search", is_false},
-    {"length_penalty", "beam search", is_one},
     {"reasoning_max_tokens", "a budget for reasoning", is_never_neutral},
     {"thinking_token_budget", "a budget for reasoning", is_never_neutral},
     {"include_reasoning", "the removal of reasoning", is_true},
@@ -76,6 +73,7 @@ void refuse_unsupported(Fields& fields) {
   for (const auto& [field, feature, is_neutral] : kUnsupported) {
     if (fields.has(field) && !is_neutral(fields.get(field))) refuse(field, feature);
   }
+  if (fields.boolean("use_beam_search", false)) return;
   const int best_of = fields.integer("best_of").value_or(1);
   if (best_of != 1 && best_of != fields.integer("n")) refuse("best_of", "a choice among samples");
 }
