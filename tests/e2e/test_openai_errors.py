@@ -66,7 +66,7 @@ BAD_EVERYWHERE = [
     ("guided_regex", ["a+"]),
     ("guided_choice", [["a"]]),
     ("guided_grammar", ['root ::= "a"']),
-    ("use_beam_search", [True]),
+    ("use_beam_search", ["yes"]),
     ("length_penalty", [2]),
     ("best_of", [2]),
     ("kv_transfer_params", [{"do_remote_decode": True}, {"do_remote_prefill": True}, []]),
