@@ -12,6 +12,7 @@ option(BATON_KERNELS_ONLY "Build only common/ and kernels/, which need few libra
 option(BATON_WERROR "Treat warnings as errors" OFF)
 set(BATON_CUDA ON CACHE STRING "The CUDA plugin: ON builds it if the toolkit is found; or OFF, or REQUIRED")
 set(BATON_MPI ON CACHE STRING "The MPI plugin: ON builds it if MPI is found; or OFF, or REQUIRED")
+set(BATON_PYTHON ON CACHE STRING "The Python package: ON builds it if pybind11 is found; or OFF, or REQUIRED")
 set(BATON_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined")
 
 include(cmake/toolchain.cmake)
@@ -29,6 +30,7 @@ endforeach()
 include(cmake/cuda.cmake)
 if(NOT BATON_KERNELS_ONLY)
   include(cmake/install.cmake)
+  add_subdirectory(engine/python)
 endif()
 
 if(BATON_TESTS)

@@ -12,7 +12,8 @@ build_packages=(
 quickstart_packages=("${build_packages[@]}" curl jq)
 # shellcheck disable=SC2034
 test_packages=(
-  "${quickstart_packages[@]}" ccache libbenchmark-dev libgmock-dev libgtest-dev libopenmpi-dev openmpi-bin python3-venv
+  "${quickstart_packages[@]}" ccache libbenchmark-dev libgmock-dev libgtest-dev libopenmpi-dev openmpi-bin
+  python3-dev python3-venv
 )
 # For tests/softroce-vm. The tests that need it are skipped where these cannot be installed.
 # shellcheck disable=SC2034

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from baton_trainer import Server
+from baton.trainer import Server
 
 ROOT = Path(__file__).resolve().parents[2]
 ROLLOUTS, LENGTH = 32, 12

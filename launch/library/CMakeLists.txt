@@ -1,12 +1,12 @@
 # libbaton.so, which exports what include/baton declares and nothing else.
 add_library(baton_shared SHARED
   active_requests.cpp engine_order.cpp engine_request.cpp executor.cpp gpt_manager.cpp host_tensor.cpp
-  local_engine.cpp lockstep.cpp mailbox.cpp manager_loop.cpp named_tensors.cpp outputs.cpp ranks.cpp
-  statistics.cpp step_feed.cpp threads.cpp)
+  llm.cpp llm_batch.cpp local_engine.cpp lockstep.cpp mailbox.cpp manager_loop.cpp named_tensors.cpp outputs.cpp
+  ranks.cpp statistics.cpp step_feed.cpp threads.cpp)
 add_library(baton::baton ALIAS baton_shared)
 target_include_directories(baton_shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(baton_shared INTERFACE cxx_std_20)
-target_link_libraries(baton_shared PRIVATE baton_command_line baton_engine baton_job baton_startup baton_weight_control)
+target_link_libraries(baton_shared PRIVATE baton_command_line baton_engine baton_http baton_job baton_startup baton_weight_control)
 
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 # nodelete: a start that was given up may still be returning from a call that cannot be cancelled.

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from baton_trainer import TYPE_NAMES
-from baton_trainer import Server as Client
+from baton.trainer import TYPE_NAMES
+from baton.trainer import Server as Client
 from checkpoints import Tensor, copy_model, edit_tensors, read_safetensors
 from server import Server
 
@@ -43,7 +43,7 @@ def update(server: Server, folder: Path, status: int = 200, **fields: object) ->
 
 @dataclasses.dataclass(frozen=True)
 class TorchLike:
-    """As much of a torch.Tensor as baton_trainer uses."""
+    """As much of a torch.Tensor as baton.trainer uses."""
 
     dtype: str
     shape: tuple[int, ...]

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-import baton_trainer
+from baton import trainer
 from checkpoints import ABSENT, MODELS, Tensor, copy_model, edit_json, edit_tensors, read_safetensors
 from fleet import FALLBACKS, Router, start_pair
 from live import LIVE, control, hand_over, make_version, on_cpu, update
@@ -253,10 +253,10 @@ def test_bad_fields_are_named(live, path, fields, cause):
 def test_handed_over_tensors_are_checked_like_files(live, new):
     state = on_cpu(read_safetensors(new / "model.safetensors"))
     with pytest.raises(TypeError, match=f"{DOWN} has no memory of its own"):
-        baton_trainer.Server(live.url).update(state | {DOWN: dataclasses.replace(state[DOWN], address=0)})
+        trainer.Server(live.url).update(state | {DOWN: dataclasses.replace(state[DOWN], address=0)})
     del state[DOWN]
-    with pytest.raises(baton_trainer.Refused, match=f"the shared memory has no tensor {DOWN}"):
-        baton_trainer.Server(live.url).update(state)
+    with pytest.raises(trainer.Refused, match=f"the shared memory has no tensor {DOWN}"):
+        trainer.Server(live.url).update(state)
     tensor = {"name": "a", "dtype": "F32", "shape": [2], "handle": "00" * 64, "offset": 0, "bytes": 8}
     assert "compute on the CPU" in control(live, "/v1/update_weights", 400, cuda_ipc=[tensor])
     assert "takes 8 bytes" in control(live, "/v1/update_weights", 400, cuda_ipc=[{**tensor, "bytes": 4}])

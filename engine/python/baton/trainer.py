@@ -3,9 +3,11 @@
     server = Server("http://127.0.0.1:8000")
     server.update(model.state_dict(), version="step-7")
 
-It needs only the standard library. docs/live-weights.md describes the calls.
+It needs only the standard library, and none of the package's compiled parts.
+docs/live-weights.md describes the calls.
 """
 
+import contextlib
 import ctypes
 import fcntl
 import json
@@ -13,9 +15,9 @@ import os
 import re
 import urllib.error
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 # PyTorch's names for types, and those of safetensors.
 TYPE_NAMES = {
@@ -50,6 +52,22 @@ class Tensor(Protocol):
     def cpu(self) -> "Tensor": ...
 
 
+@runtime_checkable
+class Array(Protocol):
+    """What is used of a numpy.ndarray."""
+
+    @property
+    def dtype(self) -> object: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def nbytes(self) -> int: ...
+    def tobytes(self) -> bytes: ...
+
+
+Weights = Mapping[str, Tensor | Array] | str | os.PathLike[str]
+
+
 class Refused(Exception):
     """The server did not do what was asked. After a refused update, the old weights go on serving."""
 
@@ -58,16 +76,20 @@ class Refused(Exception):
         self.status = status
 
 
-def _describe(name: str, tensor: Tensor) -> dict[str, Any]:
+def _describe(name: str, tensor: Tensor | Array) -> dict[str, Any]:
+    if not hasattr(tensor, "dtype"):
+        raise TypeError(
+            f"{name} is of type {type(tensor).__name__}; expected a torch tensor or a numpy array"
+        )
     dtype = str(tensor.dtype).removeprefix("torch.")
     if dtype not in TYPE_NAMES:
         raise TypeError(f"{name} has the type {dtype}; expected one of {', '.join(TYPE_NAMES)}")
-    if tensor.nbytes and not tensor.data_ptr():
+    if not isinstance(tensor, Array) and tensor.nbytes and not tensor.data_ptr():
         raise TypeError(f"{name} has no memory of its own; of a DTensor, pass full_tensor()")
     return {"dtype": TYPE_NAMES[dtype], "shape": list(tensor.shape)}
 
 
-def write_shared_memory(state: Mapping[str, Tensor]) -> int:
+def _write_shared_memory(state: Mapping[str, Tensor | Array]) -> int:
     """A memfd with the tensors as a safetensors file. It is sealed, so the server keeps it with no copy."""
     entries, end = {}, 0
     for name, tensor in state.items():
@@ -78,8 +100,11 @@ def write_shared_memory(state: Mapping[str, Tensor]) -> int:
         with open(memory, "wb", closefd=False) as file:
             file.write(len(header).to_bytes(8, "little") + header)
             for tensor in state.values():
-                dense = tensor.cpu().contiguous()
-                file.write((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr()))
+                if isinstance(tensor, Array):
+                    file.write(tensor.tobytes())
+                else:
+                    dense = tensor.cpu().contiguous()
+                    file.write((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr()))
         fcntl.fcntl(memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
     except BaseException:
         os.close(memory)
@@ -128,6 +153,25 @@ class _Cuda:
         return {"handle": handle.raw.hex(), "offset": tensor.data_ptr() - base.value, "bytes": tensor.nbytes}
 
 
+@contextlib.contextmanager
+def offer(weights: Weights) -> Iterator[dict[str, Any]]:
+    """The field of /v1/update_weights that tells where `weights` are. It holds until the block ends."""
+    if not isinstance(weights, Mapping):
+        yield {"path": os.path.abspath(weights)}
+        return
+    on_gpu: dict[str, Any] = {name: t for name, t in weights.items() if getattr(t, "is_cuda", False)}
+    if weights and len(on_gpu) == len(weights):
+        cuda = _Cuda()
+        dense = {name: tensor.contiguous() for name, tensor in on_gpu.items()}
+        yield {"cuda_ipc": [{"name": n, **_describe(n, t), **cuda.share(t)} for n, t in dense.items()]}
+        return
+    memory = _write_shared_memory(weights)
+    try:
+        yield {"shared_memory": {"pid": os.getpid(), "fd": memory}}
+    finally:
+        os.close(memory)
+
+
 class Server:
     """Each call returns once it has taken effect, or raises Refused."""
 
@@ -149,7 +193,7 @@ class Server:
 
     def update(
         self,
-        weights: Mapping[str, Tensor] | str | os.PathLike[str],
+        weights: Weights,
         version: str | None = None,
         mode: Literal["drain", "restart"] = "drain",
         in_place: bool = False,
@@ -158,19 +202,6 @@ class Server:
 
         They go by CUDA IPC if all are on GPUs, and otherwise through shared memory.
         """
-
-        def send(**source: object) -> dict[str, Any]:
+        with offer(weights) as source:
             reply = self.post("/v1/update_weights", version=version, mode=mode, in_place=in_place, **source)
-            return dict(reply["result"])
-
-        if not isinstance(weights, Mapping):
-            return send(path=os.path.abspath(weights))
-        if weights and all(tensor.is_cuda for tensor in weights.values()):
-            cuda = _Cuda()
-            dense = {name: tensor.contiguous() for name, tensor in weights.items()}
-            return send(cuda_ipc=[{"name": n, **_describe(n, t), **cuda.share(t)} for n, t in dense.items()])
-        memory = write_shared_memory(weights)
-        try:
-            return send(shared_memory={"pid": os.getpid(), "fd": memory})
-        finally:
-            os.close(memory)
+        return dict(reply["result"])
