@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "common/futex.h"
 #include "engine/engine.h"
 
 namespace baton {
@@ -37,6 +38,7 @@ class StepFeed {
   std::condition_variable changed_;
   std::deque<Batch> steps_;
   std::vector<Update> since_last_step_;
+  Clock::time_point first_came_;  // of those
   bool woken_ = false;
 };
 

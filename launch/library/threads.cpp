@@ -1,5 +1,7 @@
 #include "launch/library/threads.h"
 
+#include <unistd.h>
+
 #include <csignal>
 
 namespace baton {
@@ -25,17 +27,28 @@ CallbackThread::~CallbackThread() {
 
 void CallbackThread::start(std::function<void()> body) {
   const std::lock_guard lock(mutex_);
+  process_ = ::getpid();
   thread_ = std::thread([this, body = std::move(body)] {
     id_ = std::this_thread::get_id();
-    body();
-    id_ = std::thread::id();  // a later thread may get the same
-    const std::lock_guard ending(mutex_);
-    ended_ = true;
-    changed_.notify_all();
+    try {
+      body();
+    } catch (...) {  // a callback may have called pthread_exit
+      announce_end();
+      throw;
+    }
+    announce_end();
   });
 }
 
+void CallbackThread::announce_end() {
+  id_ = std::thread::id();  // a later thread may get the same
+  const std::lock_guard lock(mutex_);
+  ended_ = true;
+  changed_.notify_all();
+}
+
 void CallbackThread::join(const WaitHook& hook) {
+  if (process_ != ::getpid()) return;
   std::unique_lock lock(mutex_);
   await(changed_, lock, [this] { return ended_.load(); }, hook);
   if (thread_.joinable()) thread_.join();

@@ -1,6 +1,8 @@
 // Threads and waits of a library, which is a guest in its process.
 #pragma once
 
+#include <sys/types.h>
+
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
@@ -50,10 +52,13 @@ class CallbackThread {
   void start(std::function<void()> body);
   bool is_current() const { return id_ == std::this_thread::get_id(); }
   bool ended() const { return ended_; }
-  /// Not for the thread itself.
+  /// Not for the thread itself. In a forked process, which does not have the thread, it returns at once.
   void join(const WaitHook& hook);
 
  private:
+  void announce_end();
+
+  pid_t process_ = 0;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::atomic<bool> ended_ = false;

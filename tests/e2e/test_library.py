@@ -13,6 +13,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from checkpoints import MODELS
 from mpi_job import MPI_ENV, UNBOUND, what_is_missing
 from outputs import generate, random_ids
@@ -71,8 +72,8 @@ ENDLESS = [request(1, [5], 100000, streaming=True)]
 
 
 @contextlib.contextmanager
-def running(command, env=None):
-    process = Process(command, {**MPI_ENV, **(env or {})})
+def running(command):
+    process = Process(command, MPI_ENV)
     try:
         yield process
     finally:
@@ -182,17 +183,27 @@ def test_under_mpirun_all_ranks_hear_why_the_start_failed(tmp_path):
         assert len(re.findall(r"host: --dtype is 'int3'", job.log)) == 2
 
 
+@needs_mpi
+def test_ranks_on_several_hosts_are_refused(tmp_path):
+    own_name = ["unshare", "--user", "--map-current-user", "--keep-caps", "--uts"]
+    if subprocess.run([*own_name, "hostname", "probe"], check=False).returncode != 0:
+        pytest.skip("a process cannot have a host name of its own here")
+    rename = [*own_name, "sh", "-c", 'hostname host$OMPI_COMM_WORLD_RANK && exec "$@"', "sh"]
+    with host(tmp_path, [], prefix=["mpirun", "-np", 2, *UNBOUND, *rename]) as job:
+        assert job.wait(60) != 0
+        assert "rank 0 is on host0 and rank 1 on host1" in job.log
+
+
 def test_the_examples_build_and_run_against_an_install_that_was_moved(tmp_path, llama):
     def cmake(*arguments):
         subprocess.run(["cmake", *map(str, arguments)], check=True)
 
     def output_of(*command):
-        with running(command, {"ASAN_OPTIONS": "verify_asan_link_order=0"}) as program:
+        with running(command) as program:
             assert program.wait() == 0
             return program.log
 
-    for component in ("runtime", "development"):
-        cmake("--install", BATON.parent, "--prefix", tmp_path / "first", "--component", component)
+    cmake("--install", BATON.parent, "--prefix", tmp_path / "first")
     prefix, build = (tmp_path / "first").rename(tmp_path / "moved"), tmp_path / "build"
     cmake("-S", ROOT / "launch/examples/cpp", "-B", build, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
     cmake("--build", build)
