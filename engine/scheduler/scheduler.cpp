@@ -80,7 +80,8 @@ std::optional<StepRequest> Scheduler::plan() {
                     .end = run.start + run.count,
                     .sample = run.sample,
                     .drafts = static_cast<int>(run.drafts.size()),
-                    .decode = run.count == 1 && run.start >= family.job.lengths().prompt,
+                    .decode = run.count == 1 && run.start >= family.job.lengths().prompt &&
+                              (run.sample || run.logits_rows > 0),
                     .logits_rows = run.logits_rows});
   }
   return std::exchange(step, {});

@@ -39,6 +39,7 @@ void check_beams(const Request& request, const BeamSearch& beams, Lengths length
     reject_field("length_penalty", "length_penalty must be from -{0} to {0}, not {1}", kMaxLengthPenalty,
                  beams.length_penalty);
   }
+  check_copies(request, beams.width, "beam_width");  // each beam goes through the lists in each round
   const SamplingParams& sampling = request.sampling;
   refuse_with_beams(!request.text.stop.empty(), "stop", ", which looks at no text; stop at token ids");
   refuse_with_beams(sampling.temp_scaled_logprobs, "temp_scaled_logprobs");

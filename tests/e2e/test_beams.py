@@ -84,12 +84,18 @@ def test_beams_and_samples_keep_the_promise_under_every_policy(serve, plain, fla
 
 def test_beams_outlive_their_workers(serve, plain):
     server = serve("llama", "-tp", 2, "--max-num-seqs", 7)
-    assert_equal_bits(under_fire(server, lambda: generate_together(server, PROMPTS, SETTINGS)), plain)
-    assert server.metric(REPLACED) > 0
+    for _ in range(20):  # the work may end before the first kill
+        assert_equal_bits(under_fire(server, lambda: generate_together(server, PROMPTS, SETTINGS)), plain)
+        if server.metric(REPLACED) > 0:
+            return
+    pytest.fail("no worker was killed")
 
 
-def test_the_prompt_of_a_search_may_be_computed_on_another_instance(plain):
-    with start_pair(MODELS / "llama", "--threads", 1, router=True) as pair, pair.transfers("ipc"):
+@pytest.mark.parametrize(
+    "flags", [[], ["--batching-type", "static", "--batch-scheduler-policy", "guaranteed_no_evict"]]
+)
+def test_the_prompt_of_a_search_may_be_computed_on_another_instance(plain, flags):
+    with start_pair(MODELS / "llama", "--threads", 1, *flags, router=True) as pair, pair.transfers("ipc"):
         assert_equal_bits(generate_together(pair.front, PROMPTS, SETTINGS), plain)
 
 

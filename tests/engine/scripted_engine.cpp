@@ -2,7 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <numeric>
+#include <tuple>
 
 #include "engine/recovery/replaceable_executor.h"
 #include "tests/support/paths.h"
@@ -29,9 +31,10 @@ void Joined::add(const RequestUpdate& update) {
   EXPECT_TRUE(update.error.empty() || update.last);
   if (updates++ == 0) {
     prompt_logprobs = update.prompt_logprobs;
+    prompt_logits = update.prompt_logits;
     cached_tokens = update.cached_tokens;
   } else {
-    EXPECT_TRUE(update.prompt_logprobs.empty());
+    EXPECT_TRUE(update.prompt_logprobs.empty() && update.prompt_logits.empty());
     EXPECT_EQ(update.cached_tokens, cached_tokens);
   }
   for (const ChoiceUpdate& piece : update.choices) {
@@ -39,6 +42,9 @@ void Joined::add(const RequestUpdate& update) {
     EXPECT_FALSE(choice.finish) << "choice " << piece.index << " goes on after its finish";
     choice.text += piece.text;
     choice.tokens.insert(choice.tokens.end(), piece.tokens.begin(), piece.tokens.end());
+    choice.logits.insert(choice.logits.end(), piece.logits.begin(), piece.logits.end());
+    choice.logprob_sum = piece.logprob_sum;
+    choice.beam_score = piece.beam_score;
     choice.finish = piece.finish;
     choice.stop_reason = piece.stop_reason;
   }
@@ -51,6 +57,34 @@ std::vector<Token> Joined::ids(int choice) const {
   std::vector<Token> ids;
   for (const ScoredToken& token : choices.at(choice).tokens) ids.push_back(token.token);
   return ids;
+}
+
+bool Joined::same_reply(const Joined& other) const {
+  const auto parts = [](const ChoiceUpdate& c) {
+    return std::tie(c.text, c.tokens, c.finish, c.stop_reason, c.logits, c.logprob_sum, c.beam_score);
+  };
+  return error == other.error && prompt_logprobs == other.prompt_logprobs &&
+         prompt_logits == other.prompt_logits && std::ranges::equal(choices, other.choices, {}, parts, parts);
+}
+
+Pending start_on(Engine& engine, Request request, Edit edit) {
+  struct Client {
+    std::promise<Joined> result;
+    std::promise<RequestHandle> handle;
+    std::shared_future<RequestHandle> known = handle.get_future();
+  };
+  const auto client = std::make_shared<Client>();
+  std::future<Joined> result = client->result.get_future();
+  UpdateCallback join = [&engine, client, edit = std::move(edit),
+                         joined = Joined(request.choices)](RequestUpdate update) mutable {
+    joined.add(update);
+    if (update.to_edit && edit && edit(*update.to_edit))
+      engine.resume(client->known.get(), std::move(update.to_edit->logits));
+    if (update.last) client->result.set_value(joined);
+  };
+  const RequestHandle handle = engine.submit(std::move(request), std::move(join)).value();
+  client->handle.set_value(handle);
+  return {handle, std::move(result)};
 }
 
 Joined Pending::wait() {
@@ -70,7 +104,10 @@ ScriptedEngine::ScriptedEngine(Script script, const EngineSetup& setup) {
                                     .block_size = block_size,
                                     .layers = {{.heads = 1}},
                                     .ranks = {{1, {{0, 1}}, {TransferProtocol::kTcp}}}};
-  const ScriptedPool pool{.blocks = setup.blocks, .block_size = block_size, .description = description};
+  const ScriptedPool pool{.blocks = setup.blocks,
+                          .block_size = block_size,
+                          .description = description,
+                          .vocabulary = kVocabulary};
   const StartWorkers start = [this, pool, script = std::move(script)](const Config&, const std::stop_token&) {
     auto group = std::make_unique<ScriptedExecutor>(script, pool);
     workers = group.get();
@@ -80,16 +117,6 @@ ScriptedEngine::ScriptedEngine(Script script, const EngineSetup& setup) {
   config.model.max_model_len = setup.context;
   auto executor = setup.replaceable ? start_replaceable_executor(config, start) : start(config, {});
   engine = std::make_unique<Engine>(setup.config, std::move(model), std::move(executor), setup.on_failure);
-}
-
-Pending ScriptedEngine::start(Request request) {
-  const auto promise = std::make_shared<std::promise<Joined>>();
-  std::future<Joined> result = promise->get_future();
-  UpdateCallback join = [promise, joined = Joined(request.choices)](const RequestUpdate& update) mutable {
-    joined.add(update);
-    if (update.last) promise->set_value(joined);
-  };
-  return {engine->submit(std::move(request), std::move(join)).value(), std::move(result)};
 }
 
 double ScriptedEngine::metric(const std::string& series) const {

@@ -21,6 +21,7 @@ std::vector<Token> spell(std::string_view text);
 /// A request's updates as one. Adding fails the test if an update breaks the rules of RequestUpdate.
 struct Joined {
   std::vector<ScoredToken> prompt_logprobs;
+  std::vector<float> prompt_logits;
   std::vector<ChoiceUpdate> choices;  // by index
   int cached_tokens = 0;
   std::string error;
@@ -30,6 +31,8 @@ struct Joined {
   explicit Joined(int choice_count) : choices(choice_count) {}
   void add(const RequestUpdate& update);
   std::vector<Token> ids(int choice = 0) const;
+  /// In all that the promise covers.
+  bool same_reply(const Joined& other) const;
 };
 
 struct Pending {
@@ -39,6 +42,11 @@ struct Pending {
   /// Throws if the request has not ended within a minute.
   Joined wait();
 };
+
+/// Changes logits in place, on the engine's thread. Returns whether to give them back now.
+using Edit = std::function<bool(LogitsToEdit&)>;
+
+Pending start_on(Engine& engine, Request request, Edit edit = {});
 
 struct EngineSetup {
   Config config;
@@ -53,8 +61,10 @@ class ScriptedEngine {
  public:
   explicit ScriptedEngine(Script script, const EngineSetup& setup = {});
 
-  Pending start(Request request);
-  Joined run(Request request) { return start(std::move(request)).wait(); }
+  Pending start(Request request, Edit edit = {}) {
+    return start_on(*engine, std::move(request), std::move(edit));
+  }
+  Joined run(Request request, Edit edit = {}) { return start(std::move(request), std::move(edit)).wait(); }
   /// The sample whose line starts with "vllm:" and `series`, such as `num_requests_running{`.
   double metric(const std::string& series) const;
 

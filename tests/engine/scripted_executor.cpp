@@ -53,6 +53,7 @@ Script babble(int vocabulary) {
 ScriptedExecutor::ScriptedExecutor(Script script, ScriptedPool pool)
     : script_(std::move(script)),
       block_size_(pool.block_size),
+      vocabulary_(pool.vocabulary),
       info_{.blocks = pool.blocks,
             .prefill_chunk = pool.prefill_chunk,
             .numerics_id = "scripted",
@@ -244,10 +245,19 @@ RunOutput ScriptedExecutor::finish(const Run& run) {
       output.hidden[1] += static_cast<float>(sequence.tokens[i]);
     }
   }
+  require(run.logits_rows <= run.count && (run.given_logits.empty() || (run.sample && run.logits_rows == 0)),
+          "a run's logits do not suit it");
+  for (int row = end - run.logits_rows; row < end; ++row) {
+    for (int token = 0; token < vocabulary_; ++token)
+      output.logits.push_back(static_cast<float>(mix(state.prefixes[row], token) % 4096) / 1024);
+  }
   if (!run.sample) return output;
   state.truncate(end);
   for (size_t row = 0; row <= run.drafts.size(); ++row) {
-    const auto token = script_({sequence.tokens, sequence.prompt_length, sequence.choice, sampling});
+    const std::vector<float>& given = run.given_logits;
+    const std::optional<Token> token =
+        given.empty() ? script_({sequence.tokens, sequence.prompt_length, sequence.choice, sampling})
+                      : static_cast<Token>(std::ranges::max_element(given) - given.begin());
     if (!token) {
       output.stuck = state.stuck = true;
       break;

@@ -40,12 +40,14 @@ struct ScriptedPool {
   int prefill_chunk = 64;
   PoolDescription description;
   int swap_blocks = 0;
+  int vocabulary = 0;  // the logits in a row
 };
 
 /// Runs each step when it is collected. A step that breaks the contract of comm/step.h, or reads a slot that
 /// does not hold the right token after the right prefix, ends in a WorkerFailure that says so.
 /// Logprobs are negative, and a function of the token and its prefix. Alternatives are the token itself,
-/// then the lowest other ids. Any thread may call what Executor does not declare.
+/// then the lowest other ids. Logits are a function of the prefix, and of given ones it takes the greatest.
+/// Any thread may call what Executor does not declare.
 class ScriptedExecutor final : public Executor {
  public:
   explicit ScriptedExecutor(Script script, ScriptedPool pool = {});
@@ -98,7 +100,7 @@ class ScriptedExecutor final : public Executor {
   void read(const Held& sequence, int positions);
 
   const Script script_;
-  const int block_size_;
+  const int block_size_, vocabulary_;
   const WorkerInfo info_;
 
   // Only the thread that collects uses these two.

@@ -58,7 +58,9 @@ std::vector<SequenceId> Rig::add(const Job& job, int choices) {
   for (const SequenceId id : ids) {
     jobs_[id] = job;
     outcomes[id] = {};
+    firsts_[id] = ids.front();
   }
+  arrivals_[ids.front()] = steps.size();
   return ids;
 }
 
@@ -76,9 +78,11 @@ void Rig::reset(Scheduler::Workers workers) {
 
 void Rig::check(const StepRequest& step) const {
   int prompt_rows = 0;
+  size_t decodes = 0;
   for (const Run& run : step.runs) {
     const Lengths lengths = jobs_.at(run.id).lengths();
     if (run.count > 1 || run.start < lengths.prompt) prompt_rows += run.count;
+    decodes += run.count == 1 && run.start >= lengths.prompt && run.sample ? 1 : 0;
     const int last = run.start + run.count + static_cast<int>(run.drafts.size());
     expect(last < lengths.prompt + lengths.max_output, "a run goes past max_tokens");
     expect(!outcomes.at(run.id).ended, "a sequence that has ended is run");
@@ -86,18 +90,35 @@ void Rig::check(const StepRequest& step) const {
   expect(rows_of(step) <= limits_.max_rows, "a step has too many rows");
   expect(prompt_rows <= limits_.max_prompt_rows, "a step has too many prompt rows");
   expect(scheduler.stats().running <= limits_.max_sequences, "too many sequences run");
+  expect(limits_.batching == Batching::kInflightFused || decodes == 0 || decodes == step.runs.size(),
+         "prompts and decodes share a step");
+}
+
+void Rig::check_batch(const StepRequest& step) {
+  for (const Run& run : step.runs) {
+    const SequenceId job = firsts_.at(run.id);
+    starts_.try_emplace(job, steps.size());
+    for (const auto& [other, its_job] : firsts_) {
+      if (outcomes.at(other).ended || !starts_.contains(its_job)) continue;
+      expect(arrivals_.at(job) <= starts_.at(its_job), "a job has joined a static batch that was running");
+    }
+  }
 }
 
 bool Rig::plan() {
   if (in_flight_ == Executor::kMaxStepsInFlight) return false;
+  const int64_t preemptions = scheduler.stats().counters.preemptions;
   const std::optional<StepRequest> step = scheduler.plan();
   const std::string fault = scheduler.audit();
   expect(fault.empty(), fault);
   const SchedulerStats stats = scheduler.stats();
   expect(in_flight_ > 0 || stats.running + stats.waiting == 0 || (step && !step->runs.empty()),
          "there is work, and none is planned");
+  expect(limits_.capacity == CapacityPolicy::kMaxUtilization || stats.counters.preemptions == preemptions,
+         "a sequence is preempted in spite of the guarantee");
   if (!step) return false;
   check(*step);
+  if (limits_.batching == Batching::kStatic) check_batch(*step);
   workers_->submit(*step);
   steps.push_back(*step);
   ++in_flight_;

@@ -21,7 +21,8 @@ struct Outcome {
 };
 
 /// Ends a sequence at one of its stop tokens, as the engine does. Throws std::runtime_error if the workers
-/// object to a step, a step passes a limit, the pool's audit fails, or work is left and none is planned.
+/// object to a step, a step passes a limit or breaks a policy, the pool's audit fails, or work is left and
+/// none is planned.
 class Rig {
  public:
   Rig(const SchedulerLimits& limits, Script script);
@@ -49,11 +50,16 @@ class Rig {
 
  private:
   void check(const StepRequest& step) const;
+  void check_batch(const StepRequest& step);
 
   SchedulerLimits limits_;
   Script script_;
   std::unique_ptr<ScriptedExecutor> workers_;
   std::map<SequenceId, Job> jobs_;
+  /// For each sequence: its job's first. For each of those: the steps planned before it came, and before it
+  /// ran.
+  std::map<SequenceId, SequenceId> firsts_;
+  std::map<SequenceId, size_t> arrivals_, starts_;
   int in_flight_ = 0;
 };
 

@@ -20,7 +20,9 @@ std::optional<Token> script(const ScriptedSequence& sequence) {
 
 class Workload {
  public:
-  explicit Workload(uint32_t seed) : random_(seed), limits_(random_limits()), rig(limits_, script) {}
+  explicit Workload(uint32_t seed, CapacityPolicy capacity = CapacityPolicy::kMaxUtilization,
+                    Batching batching = Batching::kInflightFused)
+      : random_(seed), limits_(random_limits(capacity, batching)), rig(limits_, script) {}
 
   /// Arrivals, aborts, drafts and resets fall at any point between plans and commits.
   void disturb() {
@@ -100,14 +102,16 @@ class Workload {
   bool one_in(int cases) { return between(1, cases) == 1; }
   Entry& any_entry() { return entries_[random_() % entries_.size()]; }
 
-  SchedulerLimits random_limits() {
+  SchedulerLimits random_limits(CapacityPolicy capacity, Batching batching) {
     const int block_size = std::array{1, 2, 3, 4, 7, 16, 50}[between(0, 6)];
     return {.pool = {divide_up(between(4, 220), block_size), block_size},
             .prefix_caching = !one_in(4),
             .swap_blocks = one_in(2) ? 0 : divide_up(between(1, one_in(2) ? 30 : 400), block_size),
             .max_sequences = between(1, 10),
             .max_rows = between(1, 40),
-            .max_prompt_rows = between(1, 40)};
+            .max_prompt_rows = between(1, 40),
+            .capacity = capacity,
+            .batching = batching};
   }
 
   void abort(Entry& entry) {
@@ -155,6 +159,23 @@ TEST(Workloads, EverySequenceEndsAsItWouldAloneAndNothingLeaks) {
   }
   for (const int64_t exercised : {preemptions, hits, copies, drafts, swapped_out, swapped_in})
     EXPECT_GT(exercised, 500);
+}
+
+// The rig fails a plan that preempts under the guarantee, mixes rows that must not meet, or joins a static
+// batch.
+TEST(Workloads, EveryPolicyKeepsItsRuleAndChangesNoToken) {
+  for (const auto capacity : {CapacityPolicy::kMaxUtilization, CapacityPolicy::kGuaranteedNoEvict}) {
+    for (const auto batching : {Batching::kInflightFused, Batching::kInflight, Batching::kStatic}) {
+      for (uint32_t seed = 0; seed < 300; ++seed) {
+        SCOPED_TRACE(testing::Message()
+                     << seed << ' ' << static_cast<int>(capacity) << static_cast<int>(batching));
+        Workload workload(seed, capacity, batching);
+        ASSERT_NO_THROW(workload.disturb());
+        ASSERT_NO_THROW(workload.rig.drain());
+        ASSERT_NO_FATAL_FAILURE(workload.expect_each_as_if_alone());
+      }
+    }
+  }
 }
 
 // Requests keep arriving, as urgent as the one watched, and it must still have a row in every step.
