@@ -61,7 +61,7 @@ std::vector<SequenceId> branch_beams(Roster& roster, std::span<const Branch> bra
     BATON_CHECK(sequence.parked);
     if (!is_parent[place]) spare.push_back(&sequence);
   }
-  std::ranges::stable_sort(spare, {}, &Sequence::running);
+  std::ranges::partition(spare, [](const Sequence* sequence) { return !sequence->running; });
 
   std::vector<SequenceId> ids;
   for (const Branch& branch : branches) {

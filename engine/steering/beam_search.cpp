@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cfloat>
-#include <functional>
+#include <tuple>
 #include <utility>
 
 #include "common/errors.h"
@@ -88,7 +88,9 @@ double BeamSearcher::score_at(float logprob_sum, size_t length) const {
 }
 
 void BeamSearcher::keep_best(std::vector<Beam>& beams, size_t count) const {
-  std::ranges::stable_sort(beams, std::greater(), [this](const Beam& beam) { return score(beam); });
+  std::ranges::sort(beams, {}, [this](const Beam& beam) {
+    return std::pair<double, const std::vector<Token>&>(-score(beam), beam.output);
+  });
   beams.resize(std::min(beams.size(), count));
 }
 
@@ -114,7 +116,9 @@ std::optional<std::vector<BeamSearcher::Move>> BeamSearcher::advance(std::span<c
     if (sequence_.sampling.logprobs) logprobs[beam] = row;
     add_candidates(static_cast<int>(beam), std::move(row), candidates);
   }
-  std::ranges::stable_sort(candidates, std::greater(), &Candidate::logprob_sum);
+  std::ranges::sort(candidates, {}, [](const Candidate& candidate) {
+    return std::tuple(-candidate.logprob_sum, candidate.move.parent, candidate.move.token);
+  });
 
   std::vector<Beam> next;
   std::vector<Move> moves;
