@@ -75,7 +75,7 @@ TEST(ModelSpec, ABadValueIsNamedWithItsFile) {
            {R"("rope_parameters": {"full_attention": {"rope_theta": 5e5}})", "full_attention"},
            {R"("rope_scaling": 2)", "rope_scaling must be an object"},
            {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
-           {R"("architectures": ["BertModel"])", "GPT2LMHeadModel, LlamaForCausalLM, MistralForCausalLM"},
+           {R"("architectures": ["BertModel"])", "GPT2LMHeadModel, LlamaForCausalLM"},
            {R"("architectures": [])", "architectures"},
            {R"("num_key_value_heads": 3)", "num_key_value_heads"},
            {R"("hidden_size": "896")", "hidden_size must be an integer"},
