@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from checkpoints import MODELS
-from mpi_job import MPI_ENV, UNBOUND, what_is_missing
+from mpi_job import MPI_ENV, ON_SIMULATOR, UNBOUND, what_is_missing
 from outputs import generate, random_ids
 from server import BATON, ROOT, Process, wait_until
 
@@ -81,9 +81,10 @@ def running(command):
         print(process.log)
 
 
-def host(folder, requests, *flags, model=LLAMA, prefix=(), type=FUSED, own_mpi=False):
+def host(folder, requests, *flags, model=LLAMA, prefix=(), type=FUSED, own_mpi=None, leaver=None):
+    """`own_mpi`: how it uses an MPI of its own. `leaver`: a rank that shuts down in mid-request."""
     script = {"model": str(model), "type": type, "flags": flags, "requests": requests, "own_mpi": own_mpi}
-    (folder / "script.json").write_text(json.dumps({**script, "traces": str(folder)}))
+    (folder / "script.json").write_text(json.dumps({**script, "traces": str(folder), "leaver": leaver}))
     return running([*prefix, HOST, folder / "script.json"])
 
 
@@ -135,7 +136,7 @@ def test_a_killed_program_leaves_no_worker(tmp_path, endless_model):
 
 
 @needs_mpi
-@pytest.mark.parametrize(("ranks", "own_mpi"), [(2, False), (3, True)])
+@pytest.mark.parametrize(("ranks", "own_mpi"), [(2, None), (3, "in each fetch")])
 def test_under_mpirun_every_rank_gets_every_callback(tmp_path, served, ranks, own_mpi):
     more = [
         request(20, PROMPTS[1], 3, force=9),
@@ -178,9 +179,23 @@ def test_workers_have_the_cores_of_all_ranks_and_end_with_a_lost_one(tmp_path, e
 
 @needs_mpi
 def test_under_mpirun_all_ranks_hear_why_the_start_failed(tmp_path):
-    with host(tmp_path, [], "--dtype=int3", prefix=["mpirun", "-np", 2, *UNBOUND], own_mpi=True) as job:
+    with host(tmp_path, [], "--dtype=int3", prefix=["mpirun", "-np", 2, *UNBOUND], own_mpi="idle") as job:
         assert job.wait(60) != 0
         assert len(re.findall(r"host: --dtype is 'int3'", job.log)) == 2
+
+
+@needs_mpi
+def test_when_a_rank_leaves_the_requests_of_all_end_with_an_error(tmp_path, endless_model):
+    mpirun = ["mpirun", "-np", 3, *UNBOUND]
+    # No rank can exit, and so have the others killed, before all have finalised their MPI.
+    with host(
+        tmp_path, ENDLESS, "-tp=1", model=endless_model, prefix=mpirun, own_mpi="idle", leaver="1"
+    ) as job:
+        assert job.wait(60) != 0
+    last = [responses(trace(tmp_path, rank), 1)[-1] for rank in range(3)]
+    assert all(response["final"] for response in last)
+    assert last[0]["error"] == last[2]["error"] == "rank 1 has left"
+    assert "shut down" in last[1]["error"]
 
 
 @needs_mpi
@@ -221,6 +236,12 @@ def test_the_examples_build_and_run_against_an_install_that_was_moved(tmp_path, 
     printed = re.findall(r"token (\d+) logprob (\S+)", output_of(build / "gpt_manager", LLAMA, *PROMPTS[1]))
     assert [int(token) for token, _ in printed] == wanted["ids"]
     assert bits([float(logprob) for _, logprob in printed]) == bits(wanted["logprobs"])
+
+    if not what_is_missing(gpus=True):
+        on_gpu = ["env", "-u", "CUDA_VISIBLE_DEVICES", f"XDG_CACHE_HOME={tmp_path}", *ON_SIMULATOR]
+        log = output_of(*on_gpu, build / "gpt_manager", LLAMA, *PROMPTS[0])
+        assert "on GPUs" in log
+        assert len(re.findall(r"token \d+ logprob", log)) == 16
 
     searched = llama.complete(
         PROMPTS[1], use_beam_search=True, n=3, max_tokens=8, ignore_eos=True, return_token_ids=True

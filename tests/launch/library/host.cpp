@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <fstream>
+#include <thread>
 #include <utility>
 
 #include "baton/gpt_manager.h"
@@ -71,7 +72,7 @@ void run(const Json& script) {
     trace << Json(std::move(line)).dump() << '\n' << std::flush;
   };
   std::optional<OwnMpi> mpi;
-  if (script["own_mpi"].as_bool()) mpi.emplace();
+  if (!script["own_mpi"].is_null()) mpi.emplace();
 
   std::vector<InferenceRequest> waiting;
   for (const Json& json : script["requests"].as_array()) {
@@ -86,7 +87,7 @@ void run(const Json& script) {
   int fetches = 0;
   const auto fetch = [&](int max_num) {
     write({{"fetch", max_num}});
-    if (mpi) OwnMpi::meet();
+    if (script["own_mpi"] == Json("in each fetch")) OwnMpi::meet();
     if (++fetches == 4) waiting.push_back({.request_id = kTerminate});
     return std::exchange(waiting, {});
   };
@@ -103,6 +104,10 @@ void run(const Json& script) {
   for (const Json& flag : script["flags"].as_array()) params.flags.push_back(flag.as_string());
   GptManager manager(script["model"].as_string(), static_cast<TrtGptModelType>(script["type"].as_int()),
                      {fetch, respond, poll, report}, params, kTerminate);
+  if (rank != nullptr && script["leaver"] == Json(rank)) {
+    while (manager.num_active_requests() == 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    manager.shutdown({});
+  }
   manager.wait_until_terminate();
 }
 
