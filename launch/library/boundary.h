@@ -9,6 +9,9 @@
 
 #include "common/errors.h"
 
+/// For the private part of a public class, which would otherwise be exported with it.
+#define BATON_HIDDEN __attribute__((visibility("hidden")))
+
 namespace baton {
 
 /// Calls `work`. The program knows bad input as std::invalid_argument.

@@ -27,7 +27,7 @@ Deadline deadline_of(Executor::Timeout timeout) {
 }  // namespace
 
 /// The executor's thread, which holds a reference too.
-class Executor::Loop {
+class BATON_HIDDEN Executor::Loop {
  public:
   Loop(const std::string& model, const ExecutorConfig& config, const StartOptions& options)
       : mailbox(config),

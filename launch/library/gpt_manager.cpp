@@ -9,7 +9,7 @@
 namespace baton {
 
 /// The loop's thread, and how it begins and ends. That thread holds a reference too.
-class GptManager::Loop {
+class BATON_HIDDEN GptManager::Loop {
  public:
   Loop(Callbacks callbacks, std::optional<uint64_t> terminate_id, const StartOptions& options)
       : terminate_id_(terminate_id),

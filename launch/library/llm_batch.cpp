@@ -89,7 +89,7 @@ void add_chunks(size_t call, std::string_view events, std::vector<LLM::Reply>& r
 
 }  // namespace
 
-class LLM::Batch::Calls {
+class BATON_HIDDEN LLM::Batch::Calls {
  public:
   explicit Calls(std::shared_ptr<Server> server) : server_(std::move(server)) {}
 

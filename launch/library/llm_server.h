@@ -9,11 +9,12 @@
 
 #include "baton/llm.h"
 #include "engine/http/call.h"
+#include "launch/library/boundary.h"
 #include "launch/library/local_engine.h"
 
 namespace baton {
 
-class LLM::Server {
+class BATON_HIDDEN LLM::Server {
  public:
   Server(EngineOrder order, const StartOptions& start) : local_(std::in_place, std::move(order), start) {}
 
