@@ -63,9 +63,10 @@ std::optional<WeightVerdict> WeightRound::poll(bool running, Clock::time_point n
   std::vector<WeightReport> reports;
   for (size_t index = 0; index < ranks_.size(); ++index) {
     Rank& rank = ranks_[index];
+    if (!rank.report && !running) rank.silence += gap;
     if (rank.report) {
       reports.push_back(*rank.report);
-    } else if (!running && (rank.silence += gap) > stall_limit_) {
+    } else if (rank.silence > stall_limit_) {
       return WorkerFailure{fmt::format("{} made no progress with its weights for {} s (--stall-timeout)",
                                        names_[index], stall_limit_.count())};
     }
