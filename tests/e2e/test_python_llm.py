@@ -1,7 +1,10 @@
 """baton.LLM gives what the server gives."""
 
 import gc
+import json
+import os
 import re
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy
@@ -160,6 +163,32 @@ def test_beams_are_the_servers(llm, llama):
     best = output.sequences[0]
     scores = generate(llama, [best.tokens], echo=True, max_tokens=0)[0]["logprobs"]
     assert best.cum_logprob == pytest.approx(sum(scores[len(PROMPTS[1]) :]), abs=1e-4)
+
+
+def test_the_cpp_class_answers_with_the_servers_json(llm, llama):
+    body = {"prompt": PROMPTS[:2], "n": 2, "seed": 1, "echo": True, "logprobs": 1, "request_id": "mine"}
+    wanted = llama.call("/v1/completions", **body)
+    reply = json.loads(llm._llm.call("/v1/completions", json.dumps(body)))
+    assert (reply["id"], reply["choices"]) == (wanted["id"], wanted["choices"])
+    for route, text, cause in [
+        ("/v1/other", "{}", "expected /v1/completions"),
+        ("/v1/completions", "{", "JSON"),
+        ("/v1/completions", '{"prompt": "a", "stream": true}', "Batch"),
+        ("/v1/completions", '{"prompt": "a", "model": "other"}', "does not exist"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            llm._llm.call(route, text)
+
+
+def test_a_lost_worker_changes_no_bit(endless_model):
+    params = SamplingParams(seed=1, max_tokens=3000, ignore_eos=True)
+    before = python_package.children()
+    with LLM(endless_model, **FLAGS) as llm:
+        stream = llm.stream("a", params)
+        first = next(stream)
+        (worker,) = python_package.children() - before
+        os.kill(worker, signal.SIGKILL)
+        assert first + "".join(stream) == llm.generate("a", params, use_tqdm=False)[0].outputs[0].text
 
 
 def test_threads_share_an_llm(llm, llama):

@@ -5,7 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from baton.bindings import tensor_names
-from baton.bindings._tensors import LogitsPostProcessor, Tensor, adapt_post_processor, to_native
+from baton.bindings._tensors import (
+    LogitsPostProcessor,
+    Tensor,
+    adapt_post_processor,
+    from_parts,
+    to_native,
+    to_parts,
+)
 
 
 def as_request_id(value: int, name: str) -> int:
@@ -134,10 +141,11 @@ class InferenceRequest:
     def __getstate__(self) -> tuple[Any, ...]:
         if self._post_processor is not None:
             raise RuntimeError("a request with a logits post-processor cannot be pickled; set it afterwards")
-        return self._id, dict(self._tensors), self.is_streaming
+        return self._id, {name: to_parts(tensor) for name, tensor in self._tensors.items()}, self.is_streaming
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._id, self._tensors, self.is_streaming = state
+        self._id, tensors, self.is_streaming = state
+        self._tensors = {name: from_parts(*parts) for name, parts in tensors.items()}
         self._post_processor = None
 
     def __repr__(self) -> str:

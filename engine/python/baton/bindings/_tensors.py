@@ -1,5 +1,6 @@
 """Tensors of torch, numpy and anything else with DLPack, as the library's, and back."""
 
+import importlib
 import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -15,30 +16,45 @@ LogitsPostProcessor: TypeAlias = Callable[[int, Tensor, list[list[int]], Any], o
 """f(req_id, logits, ids, stream). The logits are in host memory, so `stream` is None."""
 
 
-def to_native(tensor: Tensor, name: str) -> _native.Tensor:
-    """A copy."""
+Parts: TypeAlias = tuple[str, tuple[int, ...], bytes]
+"""A tensor's type, shape and elements. Unlike some tensors, such as torch's of uint64, it can be pickled."""
+
+
+def to_parts(tensor: Tensor) -> Parts:
     dtype = None
     torch = sys.modules.get("torch")
     if torch and isinstance(tensor, torch.Tensor):
         tensor = tensor.detach().cpu()
         if tensor.dtype == torch.bfloat16:  # numpy has no such type
             dtype, tensor = "bfloat16", tensor.view(torch.int16)
+    if not isinstance(tensor, numpy.ndarray | numpy.generic):
+        if not hasattr(tensor, "__dlpack__"):
+            raise TypeError(f"expected a torch tensor or a numpy array, not {type(tensor).__name__}")
+        tensor = numpy.from_dlpack(tensor)
+    return dtype or str(tensor.dtype), tensor.shape, tensor.tobytes()
+
+
+def from_parts(dtype: str, shape: tuple[int, ...], data: bytes) -> Tensor:
+    if dtype == "bfloat16":
+        torch = importlib.import_module("torch")
+        return from_parts("int16", shape, data).view(torch.bfloat16)
+    return _as_users_tensor(numpy.frombuffer(bytearray(data), dtype).reshape(shape))
+
+
+def to_native(tensor: Tensor, name: str) -> _native.Tensor:
+    """A copy."""
     try:
-        if not isinstance(tensor, numpy.ndarray | numpy.generic):
-            if not hasattr(tensor, "__dlpack__"):
-                raise TypeError(f"expected a torch tensor or a numpy array, not {type(tensor).__name__}")
-            tensor = numpy.from_dlpack(tensor)
-        dtype = dtype or str(tensor.dtype)
-        return _native.Tensor(dtype, tensor.shape, tensor.tobytes())
+        return _native.Tensor(*to_parts(tensor))
     except (TypeError, BufferError, RuntimeError) as error:
         raise TypeError(f"{name}: {error}") from None
 
 
 def from_native(tensor: _native.Tensor | None) -> Tensor:
     """It shares the elements, and keeps them alive."""
-    if tensor is None:
-        return None
-    array = numpy.asarray(tensor)
+    return None if tensor is None else _as_users_tensor(numpy.asarray(tensor))
+
+
+def _as_users_tensor(array: Any) -> Tensor:
     # Another thread may be in the middle of importing it.
     from_numpy = getattr(sys.modules.get("torch"), "from_numpy", None)
     return from_numpy(array) if from_numpy else array

@@ -48,9 +48,10 @@ def _refusal(request: Request) -> str | None:
 
 
 def _for_native(request: Request) -> Request:
-    bias = request.embedding_bias
+    ids, bias = request.input_token_ids, request.embedding_bias
     return dataclasses.replace(
         request,
+        input_token_ids=ids.tolist() if hasattr(ids, "tolist") else ids,
         bad_words=[] if request.bad_words is None else request.bad_words,
         stop_words=[] if request.stop_words is None else request.stop_words,
         embedding_bias=None if bias is None else to_native(bias, "embedding_bias"),
