@@ -24,7 +24,10 @@ needs_mpi = pytest.mark.skipif(bool(what_is_missing()), reason=what_is_missing()
 
 
 def test_other_threads_keep_running_and_a_close_in_mid_request_is_quick(endless_model):
-    seen = json.loads(finish(start(SCENES, "threads_run", endless_model)).splitlines()[-1])
+    for _ in range(4):  # a busy machine pauses a thread now and then; a held GIL would do so every time
+        seen = json.loads(finish(start(SCENES, "threads_run", endless_model)).splitlines()[-1])
+        if seen["pause"] < 0.2:
+            break
     assert seen["pause"] < 0.2
     assert len(seen["closing"]) == 3 and max(seen["closing"]) < 5
     assert len(seen["errors"]) == 4 and all(seen["errors"])

@@ -194,7 +194,7 @@ class LLM:
             )
 
         return [
-            BeamSearchOutput([read(beam, _text_of(fields)) for beam in reply["choices"]])
+            BeamSearchOutput([read(beam, _text_of(fields)) for beam in reply["choices"] if beam["token_ids"]])
             for reply, fields in zip(replies, inputs, strict=True)
         ]
 

@@ -51,7 +51,7 @@ class BeamSearchParams:
     beam_width: int
     max_tokens: int
     ignore_eos: bool = False
-    _: dataclasses.KW_ONLY
+    temperature: float = 0.0  # vLLM's, which has no effect on a search
     length_penalty: float = 1.0
     early_stopping: bool | Literal["never"] = False
 
