@@ -3,8 +3,9 @@
     PYTHONPATH=tests/e2e:engine/python python3 tests/bench/live_weights.py [MODEL]
 
 A stream runs until the new weights are loaded and the drain has begun. A one-token request is then held, and
-the stream is aborted. The stop is the time from that call to the held request's reply, less what such a request
-takes by itself. The limit, with room for both copies, is 0.1 s. Run it on an otherwise idle machine.
+the stream is aborted. The stop is the time from that call to the held request's reply, less what such a
+request takes by itself. The limit, with room for both copies, is 0.1 s.
+Run it on an otherwise idle machine.
 """
 
 import argparse
@@ -53,8 +54,11 @@ def main() -> None:
         Server(args.model, "--dynamic-load-weight", "-tp", args.ranks) as server,
     ):
         one_token(server)
-        rounds = {in_place: [measure(server, in_place) for _ in range(args.rounds)] for in_place in (False, True)}
-    print("| update | stop, for a client | by the server's clock | copying and loading before it |\n|---|---|---|---|")
+        rounds = {
+            in_place: [measure(server, in_place) for _ in range(args.rounds)] for in_place in (False, True)
+        }
+    print("| update | stop, for a client | by the server's clock | copying and loading before it |")
+    print("|---|---|---|---|")
     for in_place, rows in rounds.items():
         cells = [f"{1000 * statistics.median(column):.1f} ms" for column in zip(*rows, strict=True)]
         print(f"| {'in place' if in_place else 'with both copies'} | {' | '.join(cells)} |")

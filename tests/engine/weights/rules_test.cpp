@@ -48,7 +48,9 @@ TEST(WeightRules, ReplicasMustAgree) {
   const WeightOutcome one{.weights_digest = 1}, other{.weights_digest = 2};
   EXPECT_EQ(combine(std::array{one, one}).status, Status::kDone);
   EXPECT_EQ(combine(std::array{one, other}).status, Status::kRefused);
-  EXPECT_EQ(combine(std::array{WeightOutcome{Status::kNoRoom}, WeightOutcome{Status::kRefused, "why"}}).reason, "why");
+  EXPECT_EQ(
+      combine(std::array{WeightOutcome{Status::kNoRoom}, WeightOutcome{Status::kRefused, "why"}}).reason,
+      "why");
 }
 
 TEST(WeightRound, RanksTakeTheirTurnOnlyIfAllCan) {
@@ -56,7 +58,8 @@ TEST(WeightRound, RanksTakeTheirTurnOnlyIfAllCan) {
   EXPECT_TRUE(std::holds_alternative<Proceed>(judged(turn, turn)));
   EXPECT_EQ(std::get<WeightOutcome>(judged(turn, full)).status, Status::kNoRoom);
   EXPECT_EQ(std::get<WeightOutcome>(judged(full, refused)).reason, "why");
-  EXPECT_EQ(std::get<WorkerFailure>(judged(refused, {State::kFailed, "fault"})).message, "rank 1 failed: fault");
+  EXPECT_EQ(std::get<WorkerFailure>(judged(refused, {State::kFailed, "fault"})).message,
+            "rank 1 failed: fault");
   EXPECT_EQ(std::get<WeightOutcome>(judged({.weights_digest = 3}, {.weights_digest = 4})).weights_digest, 7);
 }
 
