@@ -75,7 +75,8 @@ TEST(Columns, KeepEveryWeight) {
 
 TEST(Columns, PartsWithOneOrderNeedNoMoreThanTheirInputs) {
   std::mt19937 random(0);
-  const RowCoding coding = shuffled(RowCoding::even(kInt4, 960, 128), random), same = coding;
+  const RowCoding coding = shuffled(RowCoding::even(kInt4, 960, 128), random);
+  const RowCoding same = coding;  // NOLINT(performance-unnecessary-copy-initialization): equal, and apart
   const std::vector<CodedPart> parts{{&coding, {0, 960}}, {&same, {0, 960}}};
   EXPECT_EQ(choose_format({&parts, 1}), std::pair(kInt4, Grouping{960, 128, true}));
 }
