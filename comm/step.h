@@ -65,6 +65,8 @@ struct Run {
   bool sum_hidden = false;
   /// With `sample`, and no drafts: the token is chosen from these logits, and not from the model's.
   std::vector<float> given_logits;
+  /// With `sample`, one row and no drafts: the workers' drafter makes up to this many, and they are verified.
+  int guesses = 0;
 
   bool operator==(const Run&) const = default;
 };
@@ -118,6 +120,9 @@ struct RunOutput {
   /// `tokens` end before that row, and the sequence must be released. A run already planned for it is
   /// harmless.
   bool stuck = false;
+  int guessed = 0;  // the drafts that were made for Run::guesses
+  int drafter_lag =
+      0;  // with `sample`: the rows that the drafter had yet to compute, after its work in this step
 
   bool operator==(const RunOutput&) const = default;
 };
@@ -125,6 +130,7 @@ struct RunOutput {
 struct ModelRunnerOutput {
   uint64_t step = 0;
   std::vector<RunOutput> runs;  // one for each of StepRequest::runs, in order
+  int64_t drafter_micros = 0;   // the time that Run::guesses took
 
   bool operator==(const ModelRunnerOutput&) const = default;
 };

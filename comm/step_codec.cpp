@@ -12,11 +12,11 @@ BATON_WIRE_FIELDS(SamplingParams, seed, temperature, top_p, top_k, min_p, repeti
 BATON_WIRE_FIELDS(Admission, id, choice, tokens, prompt_length, sampling)
 BATON_WIRE_FIELDS(BlockCopy, from, to)
 BATON_WIRE_FIELDS(Run, id, start, count, first_new_block, new_blocks, sample, drafts, masked, score_prompt,
-                  logits_rows, hidden_rows, sum_hidden, given_logits)
+                  logits_rows, hidden_rows, sum_hidden, given_logits, guesses)
 BATON_WIRE_FIELDS(StepRequest, id, transfers, released, admitted, copies, runs)
 BATON_WIRE_FIELDS(StepMasks, step, allowed)
-BATON_WIRE_FIELDS(RunOutput, id, tokens, prompt, logits, hidden, stuck)
-BATON_WIRE_FIELDS(ModelRunnerOutput, step, runs)
+BATON_WIRE_FIELDS(RunOutput, id, tokens, prompt, logits, hidden, stuck, guessed, drafter_lag)
+BATON_WIRE_FIELDS(ModelRunnerOutput, step, runs, drafter_micros)
 
 namespace {
 

@@ -131,13 +131,15 @@ void check_pooling(const PoolingConfig& pooling) {
     reject("--convert embed makes a model that only embeds, but --runner is 'generate'");
 }
 
-void refuse_missing_features(const Config& config) {
-  check_choice("--quantization", config.quantization.method,
-               {"none", "wint8", "wint4", "awq", "compressed-tensors", "fp8", "gptq"});
-  if (config.speculative.method != "none") {
-    reject("--speculative-config has the method '{}', but this build has no drafter; expected none",
-           config.speculative.method);
-  }
+void check_speculative(const SpeculativeConfig& speculative) {
+  check_choice("the method of --speculative-config", speculative.method,
+               {"none", "ngram", "draft_model", "mtp"});
+  check_range("num_speculative_tokens of --speculative-config", speculative.max_drafts, 1, 64);
+  check_range("the longest n-gram of --speculative-config", speculative.max_ngram, 1, 32);
+  check_range("the shortest n-gram of --speculative-config", speculative.min_ngram, 1, speculative.max_ngram);
+  check_choice("quantization of --speculative-config", speculative.quantization, {"none", "wint8", "wint4"});
+  if (speculative.method == "draft_model" && speculative.model.empty())
+    reject("--speculative-config has the method draft_model, but no model; expected a folder or a hub id");
 }
 
 }  // namespace
@@ -163,7 +165,9 @@ void Config::check() const {
   for (const int size : graph.capture_sizes)
     check_range("a capture size in --graph-optimization-config", size, 1, 1 << 16);
   log::parse_level(log_level);
-  refuse_missing_features(*this);
+  check_choice("--quantization", quantization.method,
+               {"none", "wint8", "wint4", "awq", "compressed-tensors", "fp8", "gptq"});
+  check_speculative(speculative);
 }
 
 }  // namespace baton

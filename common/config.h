@@ -115,7 +115,19 @@ struct SplitwiseConfig {
 };
 
 struct SpeculativeConfig {
-  std::string method = "none";
+  std::string method = "none";    // or ngram, draft_model, mtp
+  std::optional<int> max_drafts;  // for one sequence in one step; unset: see draft_limit()
+  bool adaptive = true;           // false: always drafts as many as it may
+  int min_ngram = 2, max_ngram = 5;
+  std::string model;  // a folder or a hub id; for mtp, empty means the served model's own files
+  std::string revision = "main";
+  std::string quantization = "none";  // of a draft model; or wint8, wint4
+  std::vector<std::string> ignored;   // keys that were given, and have no effect
+  double size = 0.3;                  // no flag: the drafter's weights, as a share of the served model's
+
+  /// Whether the drafter is a network, which the workers run.
+  bool on_workers() const { return method == "draft_model" || method == "mtp"; }
+  int draft_limit() const { return method == "none" ? 0 : max_drafts.value_or(on_workers() ? 5 : 15); }
 };
 
 struct GraphConfig {

@@ -72,8 +72,18 @@ void for_each_option(auto& config, auto&& visit) {
   visit("splitwise.timeout_seconds", timeout_seconds);
   visit("splitwise.rdma_device", rdma_device);
   visit("splitwise.rdma_gid_index", rdma_gid_index);
-  auto& [speculative_method] = speculative;
+  auto& [speculative_method, max_drafts, adaptive, min_ngram, max_ngram, drafter, drafter_revision,
+         drafter_quantization, ignored, drafter_size] = speculative;
   visit("speculative.method", speculative_method);
+  visit("speculative.max_drafts", max_drafts);
+  visit("speculative.adaptive", adaptive);
+  visit("speculative.min_ngram", min_ngram);
+  visit("speculative.max_ngram", max_ngram);
+  visit("speculative.model", drafter);
+  visit("speculative.revision", drafter_revision);
+  visit("speculative.quantization", drafter_quantization);
+  visit("speculative.ignored", ignored);
+  visit("speculative.size", drafter_size);
   auto& [use_cudagraph, capture_sizes] = graph;
   visit("graph.use_cudagraph", use_cudagraph);
   visit("graph.capture_sizes", capture_sizes);

@@ -9,6 +9,7 @@
 #include "engine/inbox.h"
 #include "engine/recovery/recovery.h"
 #include "engine/request_check.h"
+#include "engine/speculation/speculator.h"
 #include "engine/steering/steering_check.h"
 #include "engine/transfer/peer_service.h"
 #include "engine/weights/weight_seat.h"
@@ -78,6 +79,7 @@ class Engine::Loop {
         stall_timeout_(config.parallel.stall_timeout_seconds),
         scheduler_(scheduling),
         requests_(scheduler_, metrics, limits.vocabulary, model->sampled_vocabulary()),
+        speculator_(config.speculative, scheduler_, model->names.at(0)),
         recovery_(scheduler_, stall_timeout_, Clock::now(), who),
         peers_(open_peer_service({config, *model, limits, *executor, scheduler_, metrics}, [this] {
           inbox.wake();
@@ -110,6 +112,7 @@ class Engine::Loop {
   }
 
   const PeerService& peers() const { return *peers_; }
+  const Speculator& speculator() const { return speculator_; }
   const Recovery& recovery() const { return recovery_; }
 
   const std::shared_ptr<const ServedModel> model;
@@ -164,8 +167,10 @@ class Engine::Loop {
       recovery_.poll(Clock::now());
       if (seat) seat->poll(Clock::now());
       for (; in_flight < Executor::kMaxStepsInFlight && !(seat && seat->frozen()); ++in_flight) {
+        if (!speculator_.prepare()) break;
         const std::optional<StepRequest> step = requests_.plan(Clock::now());
         if (!step) break;
+        speculator_.on_submit(*step, Clock::now());
         executor->submit(*step);
         peers_->on_step(*step, Clock::now());
       }
@@ -206,6 +211,7 @@ class Engine::Loop {
 
   void commit(ModelRunnerOutput output) {
     const uint64_t step = output.step;
+    speculator_.on_output(output, Clock::now());
     const bool reported = !output.runs.empty() && step_callback();
     const StepTally tally = reported ? scheduler_.oldest_tally() : StepTally();
     std::vector<Progress> progress = scheduler_.commit(std::move(output));
@@ -289,6 +295,7 @@ class Engine::Loop {
   const std::chrono::duration<double> stall_timeout_;
   Scheduler scheduler_;
   OpenRequests requests_;
+  Speculator speculator_;
   Recovery recovery_;
   const std::unique_ptr<PeerService> peers_;
   std::mutex on_step_mutex_;
@@ -362,8 +369,8 @@ bool Engine::running() const { return loop_->running(); }
 bool Engine::healthy() const { return loop_->healthy(); }
 
 std::string Engine::metrics() const {
-  return loop_->metrics.render() + loop_->recovery().metrics() + loop_->peers().metrics() +
-         (loop_->seat ? loop_->seat->metrics() : "");
+  return loop_->metrics.render() + loop_->speculator().metrics() + loop_->recovery().metrics() +
+         loop_->peers().metrics() + (loop_->seat ? loop_->seat->metrics() : "");
 }
 
 }  // namespace baton

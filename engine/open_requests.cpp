@@ -81,6 +81,9 @@ void OpenRequests::add(Submission submission) {
                                    .output_logits = request.output_logits},
                                   choices);
   for (size_t i = 0; i < choices.size(); ++i) owners_[open.sequences[i]] = {&open, choices[i].index};
+  for (size_t i = 0; i < choices.size() && !request.drafts.empty(); ++i) {
+    if (choices[i].output.empty()) scheduler_.propose(open.sequences[i], request.drafts);
+  }
   if (open.pilot) open.pilot->start(open.sequences.front());
 }
 

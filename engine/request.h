@@ -70,6 +70,8 @@ struct Request {
   bool output_logits = false;  // see ChoiceUpdate::logits
   /// Each token waits until the caller has seen its logits, in a LogitsToEdit, and given them back.
   bool edit_logits = false;
+  /// Guesses at the first tokens of the output, which are verified along with the prompt. They change no bit.
+  std::vector<Token> drafts;
 };
 
 enum class FinishReason { kStop, kLength, kAbort };

@@ -10,7 +10,7 @@ baton_library(baton_command_line
   PRIVATE CLI11::CLI11)
 
 baton_library(baton_startup
-  SOURCES startup.cpp
+  SOURCES drafter_check.cpp startup.cpp
   PUBLIC baton_executor baton_served_model
   PRIVATE baton_checkpoint baton_recovery baton_worker)
 

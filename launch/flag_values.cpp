@@ -61,6 +61,14 @@ std::vector<int> parse_capture_sizes(const Json& list, const std::string& name) 
   return sizes;
 }
 
+/// vLLM takes a model without a method for a draft model. The other names are its and FastDeploy's.
+std::string speculative_method(const Json& json, std::string_view flag) {
+  if (json["method"].is_null() && json["model"].is_string())
+    return json["model"].as_string() == "ngram" ? "ngram" : "draft_model";
+  const std::string& method = json["method"].as_string(fmt::format("the method of {}", flag));
+  return method == "ernie_mtp" ? "mtp" : method == "naive" ? "none" : method;
+}
+
 }  // namespace
 
 void read_flag(std::string_view flag, std::string_view text, int64_t& value) {
@@ -102,9 +110,39 @@ void read_flag(std::string_view flag, std::string_view text, std::vector<int>& v
 }
 
 void read_flag(std::string_view flag, std::string_view text, SpeculativeConfig& value) {
-  value.method = text == "none"
-                     ? "none"
-                     : parse_object(flag, text)["method"].as_string(fmt::format("the method of {}", flag));
+  value = {};
+  if (text == "none") return;
+  const Json json = parse_object(flag, text);
+  value.method = speculative_method(json, flag);
+  const bool ngram = value.method == "ngram";
+  std::optional<int> shortest, longest, model_steps;
+  for (const auto& [key, member] : json.as_object()) {
+    if (key == "method" || member.is_null()) continue;
+    const std::string name = fmt::format("{} of {}", key, flag);
+    const auto read_count = [&, &given = member](std::optional<int>& count) {
+      read_flag(name, std::to_string(given.as_int(name)), count);
+    };
+    if (key == "num_speculative_tokens") {
+      read_count(value.max_drafts);
+    } else if (key == "adaptive") {
+      value.adaptive = member.as_bool(name);
+    } else if (ngram && (key == "min_ngram_size" || key == "prompt_lookup_min")) {
+      read_count(shortest);
+    } else if (ngram && (key == "max_ngram_size" || key == "prompt_lookup_max")) {
+      read_count(longest);
+    } else if (value.on_workers() && key == "num_model_steps") {
+      read_count(model_steps);
+    } else if (value.on_workers() && (key == "model" || key == "revision")) {
+      (key == "model" ? value.model : value.revision) = member.as_string(name);
+    } else if (value.method == "draft_model" && key == "quantization") {
+      value.quantization = member.as_string(name);
+    } else {
+      value.ignored.push_back(key);
+    }
+  }
+  if (model_steps > value.max_drafts) value.max_drafts = model_steps;
+  value.max_ngram = longest.value_or(std::max(value.max_ngram, shortest.value_or(0)));
+  value.min_ngram = shortest.value_or(std::min(value.min_ngram, value.max_ngram));
 }
 
 void read_flag(std::string_view flag, std::string_view text, GraphConfig& value) {

@@ -21,7 +21,7 @@ void read_flag(std::string_view flag, std::string_view text, std::vector<int>& v
 /// Words with commas between them.
 void read_flag(std::string_view flag, std::string_view text, std::vector<std::string>& values);
 
-/// "none", or a JSON object with a "method".
+/// "none", or a JSON object with FastDeploy's or vLLM's keys.
 void read_flag(std::string_view flag, std::string_view text, SpeculativeConfig& value);
 /// A JSON object with FastDeploy's keys.
 void read_flag(std::string_view flag, std::string_view text, GraphConfig& value);

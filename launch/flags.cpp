@@ -75,6 +75,8 @@ void add_compute_flags(CLI::App& serve, Config& config) {
   FlagGroup flags(serve, "Compute");
   flags.value("--tensor-parallel-size", "N", config.parallel.tensor_parallel_size,
               "Worker processes, up to the query heads; also -tp [1, or mpirun's]");
+  flags.value("--speculative-config", "JSON", config.speculative,
+              "Drafts, which change no output: the method ngram, draft_model or mtp [none]");
   flags.toggle("--enable-expert-parallel,!--no-enable-expert-parallel", config.parallel.expert_parallel,
                "Ranks hold whole experts, not a share of each [off]");
   flags.value("--device", "DEVICE", config.device.device, "auto, cpu or cuda [auto: GPUs if it can]");
@@ -156,13 +158,12 @@ void add_splitwise_flags(CLI::App& serve, SplitwiseConfig& splitwise) {
 
 /// Flags that scripts written for FastDeploy and vLLM pass. Each is taken where baton does what it asks
 /// anyway, and refused with the reason where baton cannot.
-void add_compatible_flags(CLI::App& serve, Config& config) {
+void add_compatible_flags(CLI::App& serve) {
   FlagGroup flags(serve, "For FastDeploy and vLLM scripts");
   for (const char* names :
        {"--enable-logprob", "--enable-chunked-prefill", "--enable-overlap-schedule,--async-scheduling"}) {
     flags.on_flag(names, "Always on", [] {});
   }
-  flags.value("--speculative-config", "JSON", config.speculative, "Only the method none");
 }
 
 router::Policy parse_policy(const std::string& name) {
@@ -182,7 +183,7 @@ void add_serve_flags(CLI::App& serve, ServeCommand& command) {
   add_sampling_flags(serve, command.config.model);
   add_pooling_flags(serve, command.config.pooling);
   add_splitwise_flags(serve, command.config.splitwise);
-  add_compatible_flags(serve, command.config);
+  add_compatible_flags(serve);
 }
 
 void add_bench_flags(CLI::App& bench, BenchCommand& command) {

@@ -6,6 +6,8 @@
 #include "common/cluster_key.h"
 #include "common/errors.h"
 #include "engine/recovery/replaceable_executor.h"
+#include "launch/drafter_check.h"
+#include "worker/drafters/drafter_files.h"
 #include "worker/loader/hub.h"
 #include "worker/loader/model_loader.h"
 
@@ -26,13 +28,16 @@ std::shared_ptr<const ServedModel> read_model(const Config& config, const std::f
     tokenizer_folder = fetch_model(
         {.name = name, .cache_dir = config.load.download_dir, .weights = false, .cancelled = cancelled});
   }
-  return std::make_shared<const ServedModel>(read_served_model(config, folder, tokenizer_folder));
+  auto model = std::make_shared<const ServedModel>(read_served_model(config, folder, tokenizer_folder));
+  check_drafter(config, *model, stop);
+  return model;
 }
 
 Config settle(Config config, const ServedModel& model) {
   if (config.splitwise.enabled()) config.splitwise.host = resolve_address(config.splitwise.host);
   config.model.max_model_len = model.max_model_len;
   config.pooling.runner = model.pooling ? "pooling" : "generate";
+  if (config.speculative.on_workers()) config.speculative.size = drafter_size(config, model.spec);
   return config;
 }
 
@@ -46,6 +51,8 @@ PreparedModel prepare_model(const Config& whole, int replicas, const GpuSurvey& 
       absolute(make_model_loader(whole)->download_model([&stop] { return stop.stop_requested(); }));
   std::shared_ptr<const ServedModel> model = read_model(whole, folder, stop);
   Config config = settle(whole, *model);
+  if (std::string& drafter = config.speculative.model; !drafter.empty())
+    drafter = absolute(fetch_drafter(whole));
   config.device.device = choose_device(all_ranks, gpus, model->spec);
   return {std::move(config), std::move(model)};
 }

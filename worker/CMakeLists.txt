@@ -9,6 +9,7 @@ baton_library(baton_worker
   SOURCES activation_arena.cpp batch.cpp calibration.cpp decode_graphs.cpp host_swap.cpp kv_pool.cpp model_runner.cpp
           model_spec.cpp parameters.cpp partition.cpp pool_transfers.cpp registry.cpp rope_spec.cpp sampler.cpp
           prefill_chunk.cpp sequences.cpp footprint.cpp experts_spec.cpp hidden_states.cpp step_profile.cpp
+          drafters/draft_ledger.cpp drafters/draft_runner.cpp drafters/drafter_files.cpp
           layers/expert_linear.cpp layers/linear.cpp layers/mixture.cpp layers/rotary.cpp layers/self_attention.cpp
           loader/default_loader.cpp loader/fill_parameters.cpp loader/held_formats.cpp loader/random_weights.cpp
           weights/gpu_fetch.cpp weights/model_changer.cpp weights/side_job.cpp

@@ -14,8 +14,8 @@ int rows_of(const Run& run) { return run.count + static_cast<int>(run.drafts.siz
 
 }  // namespace
 
-BatchBuilder::BatchBuilder(Device& device, const ModelSpec& spec, const Config& config)
-    : device_(device), spec_(spec), block_size_(config.cache.block_size) {
+BatchBuilder::BatchBuilder(Device& device, const ModelSpec& spec, const Config& config, int shift)
+    : device_(device), spec_(spec), block_size_(config.cache.block_size), shift_(shift) {
   const size_t rows = config.scheduler.step_token_limit();
   const size_t sequences = std::min<size_t>(rows, config.scheduler.max_num_seqs);
   reserve(tokens_, rows);
@@ -48,20 +48,22 @@ Tensor BatchBuilder::upload(Staged<T>& staged, int rows) {
   return tensor;
 }
 
-void BatchBuilder::add_rows(const Run& run, const WorkerSequence& sequence, int blocks) {
+void BatchBuilder::add_rows(const Run& run, const WorkerSequence& sequence, int blocks, bool span_per_row) {
   const int end = run.start + rows_of(run), used_blocks = ceil_div(end, block_size_);
   BATON_CHECK(used_blocks <= std::ssize(sequence.blocks));
   const int first_row = tokens_.host.size(), table_offset = block_tables_.host.size();
-  spans_.host.insert(spans_.host.end(), {first_row, rows_of(run), run.start, table_offset});
+  const int span_rows = span_per_row ? 1 : rows_of(run);
+  for (int i = 0; i < rows_of(run); i += span_rows)
+    spans_.host.insert(spans_.host.end(), {first_row + i, span_rows, run.start + i, table_offset});
   for (const BlockId block : std::span(sequence.blocks).first(used_blocks)) {
     BATON_CHECK(Range{0, blocks}.contains(static_cast<int>(block)));
     block_tables_.host.push_back(static_cast<int>(block));
   }
   for (int position = run.start; position < end; ++position) {
     const int draft = position - run.start - run.count;
-    const bool awaited = draft < 0 && position == std::ssize(sequence.tokens);
+    const bool awaited = draft < 0 && position + shift_ == std::ssize(sequence.tokens);
     token_indices_.host.push_back(awaited ? *sequence.awaited : tokens_.capacity + tokens_.host.size());
-    tokens_.host.push_back(awaited ? 0 : draft < 0 ? sequence.tokens[position] : run.drafts[draft]);
+    tokens_.host.push_back(awaited ? 0 : draft < 0 ? sequence.tokens[position + shift_] : run.drafts[draft]);
     slots_.host.push_back(block_tables_.host[table_offset + position / block_size_] * block_size_ +
                           position % block_size_);
     if (spec_.learned_positions) positions_.host.push_back(position);
@@ -109,9 +111,9 @@ Batch BatchBuilder::build(std::span<const Run> runs, std::span<WorkerSequence* c
     const Run& run = runs[index];
     const int first_row = tokens_.host.size(), rows = rows_of(run);
     BATON_CHECK(run.logits_rows <= rows && run.hidden_rows <= rows);
-    add_rows(run, *sequences[index], blocks);
+    add_rows(run, *sequences[index], blocks, padded_rows.has_value());
     for (int i = 0; i < rows; ++i) {
-      const int position = run.start + i + 1;
+      const int position = run.start + i + 1 + shift_;
       const HeadRow row{.run = index,
                         .position = position,
                         .scores_prompt = run.score_prompt && position < sequences[index]->prompt_length,

@@ -35,13 +35,14 @@ struct Batch {
 /// The device's copy of a batch stays at the same addresses from step to step.
 class BatchBuilder {
  public:
-  BatchBuilder(Device& device, const ModelSpec& spec, const Config& config);
+  /// The row of position p reads the token at p + `shift`, and predicts the one after that.
+  BatchBuilder(Device& device, const ModelSpec& spec, const Config& config, int shift = 0);
 
   /// The most that it can use of the device's memory.
   size_t peak_bytes() const { return bytes_; }
 
-  /// Valid until the next call. `blocks` is the size of the pool. With `padded_rows`, each run is one row,
-  /// and the rows, the spans and the wanted rows are all padded to that many.
+  /// Valid until the next call. `blocks` is the size of the pool. With `padded_rows`, each row is a span of
+  /// its own, and the rows, the spans and the wanted rows are all padded to that many.
   Batch build(std::span<const Run> runs, std::span<WorkerSequence* const> sequences, int blocks,
               std::optional<int> padded_rows);
 
@@ -58,14 +59,14 @@ class BatchBuilder {
   void reserve(Staged<T>& staged, size_t count);
   template <class T>
   Tensor upload(Staged<T>& staged, int rows);
-  void add_rows(const Run& run, const WorkerSequence& sequence, int blocks);
+  void add_rows(const Run& run, const WorkerSequence& sequence, int blocks, bool span_per_row);
   void pad(int rows);
   Tensor token_sources() const;
   Tensor upload_tokens();
 
   Device& device_;
   const ModelSpec& spec_;
-  int block_size_;
+  int block_size_, shift_;
   size_t bytes_ = 0;
   Staged<int32_t> tokens_, slots_, positions_, spans_, block_tables_, wanted_;
   Staged<float> rotations_;

@@ -28,10 +28,13 @@ DecodeGraphs::DecodeGraphs(Device& device, const Config& config) : device_(devic
 }
 
 std::optional<int> DecodeGraphs::rows_for(std::span<const Run> runs) const {
-  const auto one_row = [](const Run& run) { return run.count == 1 && run.drafts.empty(); };
-  const auto size = sizes_.lower_bound(runs.size());
-  if (size == sizes_.end() || !std::ranges::all_of(runs, one_row)) return std::nullopt;
-  return size->first;
+  int rows = 0;
+  for (const Run& run : runs) {
+    if (run.count > 1) return std::nullopt;
+    rows += 1 + static_cast<int>(run.drafts.size());
+  }
+  const auto size = sizes_.lower_bound(rows);
+  return size == sizes_.end() ? std::nullopt : std::optional(size->first);
 }
 
 void DecodeGraphs::forget() {

@@ -20,7 +20,7 @@ class DecodeGraphs {
  public:
   DecodeGraphs(Device& device, const Config& config);
 
-  /// The rows to pad the step to, if it can run as a graph. That takes one row for each run.
+  /// The rows to pad the step to, if it can run as a graph. That takes one row for each run, and its drafts.
   std::optional<int> rows_for(std::span<const Run> runs) const;
 
   /// Does what `forward` does, which must be the same for the same `rows`. The first call for a size runs it

@@ -12,7 +12,7 @@ KvPool::KvPool(Device& device, std::vector<KvLayer> shapes, int block_size)
     : device_(device), layers_(std::move(shapes)) {
   for (KvLayer& layer : layers_) {
     layer.block_size = block_size;
-    layer.head_bytes = device.kv_head_bytes(layer);
+    if (layer.head_bytes == 0) layer.head_bytes = device.kv_head_bytes(layer);
   }
 }
 

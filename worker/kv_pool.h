@@ -12,7 +12,7 @@ namespace baton {
 
 class KvPool {
  public:
-  /// It has no blocks until allocate.
+  /// It has no blocks until allocate. A shape that has its head_bytes keeps them.
   KvPool(Device& device, std::vector<KvLayer> shapes, int block_size);
 
   /// Over all layers.

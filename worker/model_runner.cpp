@@ -9,6 +9,8 @@
 #include "kernels/open_device.h"
 #include "worker/batch.h"
 #include "worker/decode_graphs.h"
+#include "worker/drafters/draft_runner.h"
+#include "worker/drafters/drafter_files.h"
 #include "worker/footprint.h"
 #include "worker/hidden_states.h"
 #include "worker/host_swap.h"
@@ -53,12 +55,16 @@ class ModelRunner final : public ModelRunnerBase, private ModelHolder {
     } else if (hosts_.size() == 1) {
       own_ranks_ = make_lone_rank(*device_, largest_exchange_bytes(spec_, config));
     }
-    model_ = make_model_loader(config)->load_model(
-        setup_.folder,
-        {device_.get(), hosts_.rank(), hosts_.size(), budget_.bytes, setup_.threads, progress, &ranks()});
+    LoadTarget target{device_.get(),  hosts_.rank(), hosts_.size(), budget_.bytes,
+                      setup_.threads, progress,      &ranks()};
+    model_ = make_model_loader(config)->load_model(setup_.folder, target);
     BATON_CHECK(setup_.sampled_vocabulary <= model_->spec().vocab_size);
-    pool_.emplace(*device_, with_cache_type(model_->cache_layers(), config.cache, *device_),
-                  config.cache.block_size);
+    std::vector<KvLayer> layers = with_cache_type(model_->cache_layers(), config.cache, *device_);
+    if (config.speculative.on_workers()) {
+      target.memory_budget -= static_cast<int64_t>(model_->parameters().bytes());
+      std::ranges::copy(drafter_.emplace(setup_, *model_, target).cache_layers(), std::back_inserter(layers));
+    }
+    pool_.emplace(*device_, std::move(layers), config.cache.block_size);
     if (config.cache.swap_space_gb > 0) set_up_swap(progress);
     spec_ = model_->spec();
     batches_.emplace(*device_, spec_, config);
@@ -74,8 +80,10 @@ class ModelRunner final : public ModelRunnerBase, private ModelHolder {
     model_->forward(plan);
     // Any thread may come to sample, and then keeps up to four values for every token.
     const size_t sampling = budget_.on_host ? size_t{16} * model_->spec().vocab_size * setup_.threads : 0;
+    const size_t drafting =
+        drafter_ ? drafter_->plan(pool_->layers().subspan(model_->cache_layers().size())) : 0;
     const size_t peak =
-        model_->parameters().bytes() + arena_->peak_bytes() + batches_->peak_bytes() + sampling;
+        model_->parameters().bytes() + arena_->peak_bytes() + batches_->peak_bytes() + sampling + drafting;
     return {.blocks = choose_pool_blocks(setup_.config, pool_->block_bytes(), peak, budget_),
             .swap_blocks = swap_ ? swap_->blocks() : 0,
             .prefill_chunk = prefill_chunk(model_->spec(), compute()),
@@ -86,18 +94,23 @@ class ModelRunner final : public ModelRunnerBase, private ModelHolder {
 
   void initialize_cache(int blocks) override {
     arena_->commit();
+    if (drafter_) drafter_->commit();
     pool_->allocate(blocks, setup_.config.splitwise.enabled() ? Commit::kShared : Commit::kOnUse);
     log::info("KV pool: {} blocks of {} tokens, up to {:.1f} MB of {}", blocks,
               setup_.config.cache.block_size, blocks * pool_->block_bytes() / 1e6, name_of(pool_->dtype()));
     log::debug("{}{}", Footprint::kLogPrefix,
-               Footprint::of(*model_, pool_->layers(), setup_).to_json().dump());
+               Footprint::of(*model_, pool_->layers().first(model_->cache_layers().size()), setup_)
+                   .to_json()
+                   .dump());
     start_profile();
     if (setup_.config.load.dynamic)
       changer_.emplace(static_cast<ModelHolder&>(*this), setup_, ranks(), *model_);
   }
 
   PoolDescription open_to_peers(uint64_t epoch, std::function<void(TransferReport)> report) override {
-    transfers_.emplace(*device_, *pool_, model_->cache_heads(), hosts_.rank(), setup_.config.splitwise, epoch,
+    std::vector<std::vector<Range>> heads = model_->cache_heads();
+    if (drafter_) std::ranges::copy(drafter_->cache_heads(), std::back_inserter(heads));
+    transfers_.emplace(*device_, *pool_, heads, hosts_.rank(), setup_.config.splitwise, epoch,
                        std::move(report));
     return transfers_->describe();
   }
@@ -127,6 +140,7 @@ class ModelRunner final : public ModelRunnerBase, private ModelHolder {
   std::unique_ptr<ModelForCausalLM> exchange_model(std::unique_ptr<ModelForCausalLM> model) override {
     graphs_.forget();
     model_.swap(model);
+    if (drafter_) drafter_->attach(model_.get());
     start_profile();
     return model;
   }
@@ -136,11 +150,13 @@ class ModelRunner final : public ModelRunnerBase, private ModelHolder {
     swap_.reset();
     pool_->release();
     arena_->release();
+    if (drafter_) drafter_->release();
   }
 
   void restore_cache(const std::function<void()>& progress) override {
     if (pool_->buffer()) return;
     arena_->commit();
+    if (drafter_) drafter_->commit();
     if (setup_.config.cache.swap_space_gb > 0) set_up_swap(progress);
     pool_->allocate(pool_->blocks());
   }
@@ -153,27 +169,32 @@ class ModelRunner final : public ModelRunnerBase, private ModelHolder {
   ModelRunnerOutput execute(const StepRequest& step, const StepHooks& hooks) {
     BegunStep begun = ahead_ ? *std::exchange(ahead_, {}) : begin(step, hooks);
     BATON_CHECK(begun.id == step.id);
-    ModelRunnerOutput output{.step = step.id};
+    ModelRunnerOutput output{.step = step.id, .drafter_micros = begun.drafted.micros};
     for (const Run& run : step.runs) output.runs.push_back({.id = run.id});
     if (step.runs.empty()) return output;
+    const std::span<const Run> runs = drafter_ ? begun.drafted.runs : step.runs;
+    for (size_t i = 0; drafter_ && i < runs.size(); ++i) {
+      output.runs[i].guessed = static_cast<int>(runs[i].drafts.size() - step.runs[i].drafts.size());
+      output.runs[i].drafter_lag = begun.drafted.lags[i];
+    }
 
     const StepMasks masks =
         std::ranges::any_of(step.runs, &Run::masked) ? hooks.await_masks() : StepMasks{step.id};
     BATON_CHECK(masks.step == step.id);
     ForwardPass pass(*device_, ranks(), *arena_, begun.batch.inputs, pool_->layers(), hooks.progress);
     pass.report_to(profile_.get());
-    const Sampler::Work work{step.runs, begun.sequences, begun.batch.head_rows, masks, output.runs};
+    const Sampler::Work work{runs, begun.sequences, begun.batch.head_rows, masks, output.runs};
     sampler_.start(*model_, pass, *begun.hidden, work);
     return_hidden_states(*begun.hidden, begun.batch.hidden_rows, step.runs, begun.sequences, output.runs);
     begun.hidden.reset();  // the next pass must find the arena empty
 
     // After drafts, only the host can tell where a sequence ends.
-    const bool may_run_ahead =
-        hooks.peek_next && !profiled() &&
-        std::ranges::all_of(step.runs, [](const Run& run) { return run.drafts.empty(); });
+    const bool may_run_ahead = hooks.peek_next && !profiled() &&
+                               std::ranges::all_of(runs, [](const Run& run) { return run.drafts.empty(); });
     sampler_.finish(work, [&] {
       const StepRequest* next = may_run_ahead && !ahead_ ? hooks.peek_next() : nullptr;
-      if (next != nullptr && next->transfers.empty()) ahead_ = begin(*next, hooks);
+      if (next == nullptr || (drafter_ && drafter_->needs_tokens(*next))) return;
+      if (next->transfers.empty()) ahead_ = begin(*next, hooks);
     });
     return output;
   }
@@ -182,6 +203,7 @@ class ModelRunner final : public ModelRunnerBase, private ModelHolder {
   struct BegunStep {
     uint64_t id = 0;
     std::vector<WorkerSequence*> sequences;
+    DraftRunner::Drafted drafted;
     Batch batch;
     std::optional<Activation> hidden;
   };
@@ -222,15 +244,18 @@ class ModelRunner final : public ModelRunnerBase, private ModelHolder {
   BegunStep queue(const StepRequest& step, const StepHooks& hooks, const PoolTransfers::LayerStored& stored) {
     BegunStep begun{.id = step.id, .sequences = sequences_.update(step)};
     copy_blocks(step.copies);
+    if (drafter_) begun.drafted = drafter_->draft(step, begun.sequences, hooks.progress);
     if (step.runs.empty()) return begun;
+    const std::span<const Run> runs = drafter_ ? begun.drafted.runs : step.runs;
 
     // A graph could not say when each layer is stored, or what each operation takes.
-    const std::optional<int> graph_rows = stored || profiled() ? std::nullopt : graphs_.rows_for(step.runs);
-    begun.batch = batches_->build(step.runs, begun.sequences, pool_->blocks(), graph_rows);
+    const std::optional<int> graph_rows = stored || profiled() ? std::nullopt : graphs_.rows_for(runs);
+    begun.batch = batches_->build(runs, begun.sequences, pool_->blocks(), graph_rows);
     ForwardPass pass(*device_, ranks(), *arena_, begun.batch.inputs, pool_->layers(), hooks.progress, stored);
     pass.report_to(profile_.get());
     const auto forward = [&] { return model_->forward(pass); };
     begun.hidden = graph_rows ? graphs_.run(*graph_rows, *arena_, forward) : forward();
+    if (drafter_) drafter_->follow(runs, begun.sequences, begun.batch, *begun.hidden, hooks.progress);
     return begun;
   }
 
@@ -248,6 +273,7 @@ class ModelRunner final : public ModelRunnerBase, private ModelHolder {
   std::optional<BatchBuilder> batches_;
   std::optional<ActivationArena> arena_;
   std::optional<HostSwap> swap_;
+  std::optional<DraftRunner> drafter_;  // only with a draft model or an MTP head
   DecodeGraphs graphs_;
   std::optional<BegunStep> ahead_;
   std::unique_ptr<StepProfile> profile_;    // only on rank 0, with --profile-steps
@@ -255,13 +281,7 @@ class ModelRunner final : public ModelRunnerBase, private ModelHolder {
   std::optional<ModelChanger> changer_;     // only with --dynamic-load-weight
 };
 
-}  // namespace
-
-std::unique_ptr<ModelRunnerBase> make_model_runner(const RunnerSetup& setup, Collectives& collectives) {
-  return std::make_unique<ModelRunner>(setup, collectives);
-}
-
-size_t largest_exchange_bytes(const ModelSpec& spec, const Config& config) {
+size_t exchange_bytes(const ModelSpec& spec, const Config& config) {
   const int rows = config.scheduler.step_token_limit();
   const int widest = std::max(
       {spec.hidden_size, spec.intermediate_size, spec.heads * spec.head_dim, spec.experts.shared_size});
@@ -273,6 +293,18 @@ size_t largest_exchange_bytes(const ModelSpec& spec, const Config& config) {
                             SampleResult::fields(Sampler::max_alternatives(config.model, spec.vocab_size)));
   return std::max(rows * row_bytes, std::min(rows, Sampler::rows_at_once(config.device)) *
                                         padded_row_bytes(DType::kFloat32, head));
+}
+
+}  // namespace
+
+std::unique_ptr<ModelRunnerBase> make_model_runner(const RunnerSetup& setup, Collectives& collectives) {
+  return std::make_unique<ModelRunner>(setup, collectives);
+}
+
+size_t largest_exchange_bytes(const ModelSpec& spec, const Config& config) {
+  const size_t bytes = exchange_bytes(spec, config);
+  return config.speculative.on_workers() ? std::max(bytes, exchange_bytes(drafter_spec(config, spec), config))
+                                         : bytes;
 }
 
 }  // namespace baton

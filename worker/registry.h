@@ -16,9 +16,11 @@ struct Placement;
 
 class ModelRegistry {
  public:
+  using Build = std::unique_ptr<ModelForCausalLM> (*)(const ModelSpec& spec, const Placement& placement);
+
   struct Entry {
     ModelSpec (*describe)(const Json& config);
-    std::unique_ptr<ModelForCausalLM> (*build)(const ModelSpec& spec, const Placement& placement);
+    Build build;
   };
 
   /// Called by each model's own file, before main. Returns true.

@@ -15,6 +15,7 @@ struct WorkerSequence : Admission {
   /// Set while the token after `tokens` is known only to the device: its row of BatchInputs::sampled.
   std::optional<int> awaited;
   std::vector<double> hidden_sum;  // see Run::sum_hidden
+  int drafted = 0;                 // leading positions whose drafter KV is known to suit it; see DraftLedger
 
   int length() const { return static_cast<int>(tokens.size()) + (awaited ? 1 : 0); }
 };

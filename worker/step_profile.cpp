@@ -41,7 +41,7 @@ void StepProfile::end_step() {
   prepared();
   if (step_->runs.empty()) return;  // its time goes to the next step
   int64_t rows = 0;
-  for (const Run& run : step_->runs) rows += run.count + std::ssize(run.drafts);
+  for (const Run& run : step_->runs) rows += run.count + std::ssize(run.drafts) + run.guesses;
   Json::Object parts;
   for (const auto& [name, time, work] : parts_)
     parts.emplace_back(name, Json::Array{time.count(), work.bytes, work.operations});
@@ -64,7 +64,7 @@ void StepProfile::ran(const Attention& op) {
   Work& work = lap_device("attention");
   const KvLayer& cache = op.cache;
   for (const Run& run : step_->runs) {
-    const Range rows{run.start, run.start + run.count + static_cast<int>(run.drafts.size())};
+    const Range rows{run.start, run.start + run.count + static_cast<int>(run.drafts.size()) + run.guesses};
     work.bytes +=
         positions_read(rows, cache.window) * static_cast<int64_t>(cache.block_bytes()) / cache.block_size;
     work.operations += 4 * pairs_attended(rows, cache.window) * op.out.cols;

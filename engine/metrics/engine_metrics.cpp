@@ -107,7 +107,7 @@ void EngineMetrics::record_state(const SchedulerStats& stats) {
 
 void EngineMetrics::record_step(const StepRequest& step) {
   size_t rows = 0;
-  for (const Run& run : step.runs) rows += run.count + run.drafts.size();
+  for (const Run& run : step.runs) rows += run.count + run.drafts.size() + run.guesses;
   if (rows > 0) step_rows_->observe(static_cast<double>(rows));
   for (const BlockCopy& copy : step.copies) {
     if (copy.to >= BlockId{blocks_}) swapped_out_->add(1);

@@ -23,12 +23,17 @@ bool has_follower(const Roster& roster, const Sequence& sequence) {
          (!roster.waiting().empty() && follows(roster.waiting().rbegin()->second));
 }
 
-/// The guesses that follow the sequence's last token, as far as rows, max_tokens and free blocks allow.
+/// How many of `wanted` drafts may follow the sequence's last token, by rows, max_tokens and free blocks.
+int seat_drafts(Roster& roster, Sequence& sequence, int wanted, int spare_rows) {
+  const int count = std::min({wanted, spare_rows, sequence.room_for_drafts()});
+  return count > 0 && roster.reserve(sequence, sequence.length() + count) ? count : 0;
+}
+
 std::vector<Token> take_drafts(Roster& roster, Sequence& sequence, int spare_rows) {
   const std::vector<Token> guesses = std::exchange(sequence.drafts, {});
-  const int count = std::min({static_cast<int>(guesses.size()) - sequence.unseen, spare_rows,
-                              sequence.lengths().max_positions() - sequence.length()});
-  if (count <= 0 || !roster.reserve(sequence, sequence.length() + count)) return {};
+  const int count =
+      seat_drafts(roster, sequence, static_cast<int>(guesses.size()) - sequence.unseen, spare_rows);
+  if (count == 0) return {};
   const auto first = guesses.begin() + sequence.unseen;
   return {first, first + count};
 }
@@ -44,7 +49,7 @@ Admission admission_of(const Sequence& sequence) {
   return admission;
 }
 
-void add_run(StepRequest& step, Sequence& sequence, int rows, std::vector<Token> drafts = {}) {
+void add_run(StepRequest& step, Sequence& sequence, int rows, std::vector<Token> drafts, int guesses = 0) {
   if (!std::exchange(sequence.on_workers, true)) step.admitted.push_back(admission_of(sequence));
   BlockTable& table = sequence.table;
   const int start = table.written, end = start + rows;
@@ -54,7 +59,7 @@ void add_run(StepRequest& step, Sequence& sequence, int rows, std::vector<Token>
   const bool asks = last && !given && sequence.job().steering != Steering::kNone;
   const bool sample = last && !pooling && !asks;
   const int last_logits = last && !given && sequence.moves_logits() ? 1 : 0;
-  sequence.verifying = !drafts.empty() || asks;
+  sequence.verifying = !drafts.empty() || guesses > 0 || asks;
   step.runs.push_back({
       .id = sequence.id,
       .start = start,
@@ -70,6 +75,7 @@ void add_run(StepRequest& step, Sequence& sequence, int rows, std::vector<Token>
                                        : 0,
       .sum_hidden = sums,
       .given_logits = given ? sequence.given_logits : std::vector<float>(),
+      .guesses = guesses,
   });
   table.announced = static_cast<int>(table.blocks.size());
   // Only a run can sample, so the row whose logits are to be edited is run again.
@@ -89,9 +95,12 @@ int add_prompt_runs(Roster& roster, int budget, int logit_rows) {
     if (sequence->logits_owed > 0) rows = std::min(rows, logit_rows);
     if (sequence->moves_logits() && rows == wanted && logit_rows == 0) rows = std::max(rows - 1, 0);
     if (rows > 0) {
-      add_run(roster.next_step(), *sequence, rows);
+      const bool verifies = rows == wanted && sequence->logits_owed == 0;
+      add_run(roster.next_step(), *sequence, rows,
+              verifies ? take_drafts(roster, *sequence, budget - used - rows) : std::vector<Token>());
       const Run& run = roster.next_step().runs.back();
       logit_rows -= run.logits_rows + (run.given_logits.empty() ? 0 : 1);
+      used += static_cast<int>(run.drafts.size());
     }
     used += rows;
     if (rows < wanted) break;
@@ -119,8 +128,10 @@ void add_runs(Roster& roster, RowMix mix) {
     spare_rows -= add_prompt_runs(roster, std::min(spare_rows, roster.limits().max_prompt_rows), logit_rows);
   for (Sequence* sequence : decodes) {
     std::vector<Token> drafts = take_drafts(roster, *sequence, spare_rows);
-    spare_rows -= static_cast<int>(drafts.size());
-    add_run(roster.next_step(), *sequence, 1, std::move(drafts));
+    const int ordered = std::exchange(sequence->guesses, 0);
+    const int guesses = drafts.empty() ? seat_drafts(roster, *sequence, ordered, spare_rows) : 0;
+    spare_rows -= static_cast<int>(drafts.size()) + guesses;
+    add_run(roster.next_step(), *sequence, 1, std::move(drafts), guesses);
   }
 }
 

@@ -48,6 +48,10 @@ void Scheduler::propose(SequenceId id, std::vector<Token> drafts) {
   if (sequence && !sequence->moves_logits()) sequence->drafts = std::move(drafts);
 }
 
+void Scheduler::order_guesses(SequenceId id, int count) {
+  if (Sequence* sequence = roster_.find(id)) sequence->guesses = count;
+}
+
 void Scheduler::give_logits(SequenceId id, std::vector<float> logits) {
   Sequence* sequence = roster_.find(id);
   BATON_CHECK(sequence && sequence->job().steering == Steering::kEdits && sequence->parked &&
@@ -79,7 +83,7 @@ std::optional<StepRequest> Scheduler::plan() {
                     .start = run.start,
                     .end = run.start + run.count,
                     .sample = run.sample,
-                    .drafts = static_cast<int>(run.drafts.size()),
+                    .drafts = static_cast<int>(run.drafts.size()) + run.guesses,
                     .decode = run.count == 1 && run.start >= family.job.lengths().prompt &&
                               (run.sample || run.logits_rows > 0),
                     .logits_rows = run.logits_rows});

@@ -56,9 +56,11 @@ class Scheduler {
   std::vector<SequenceId> add(Job job, std::vector<Choice> choices);
   /// Ends a sequence that stopped or was aborted, and discards its runs in flight. It may be gone already.
   void finish(SequenceId id);
-  /// Guesses at the tokens after those that commit has returned. The sequence's next decode verifies them,
-  /// and it then sits out until that step is committed.
+  /// Guesses at the tokens after those that commit has returned. The next run that samples verifies them,
+  /// and the sequence then sits out until that step is committed.
   void propose(SequenceId id, std::vector<Token> drafts);
+  /// The same for its next decode, with guesses that the workers' drafter makes.
+  void order_guesses(SequenceId id, int count);
 
   /// Answers a parked sequence of a job with Steering::kEdits.
   void give_logits(SequenceId id, std::vector<float> logits);
@@ -109,6 +111,8 @@ class Scheduler {
   StepTally oldest_tally() const;
   /// The jobs that have a sequence waiting because it was preempted.
   int preempted_jobs() const;
+  /// Most urgent first.
+  std::span<const Sequence* const> running() const { return roster_.running(); }
   bool contains(SequenceId id) const { return roster_.contains(id); }
   const SchedulerLimits& limits() const { return roster_.limits(); }
   SchedulerStats stats() const;

@@ -85,6 +85,7 @@ struct Sequence {
 
   int unscored = 0;                 // trailing prompt tokens whose logprobs it still owes
   std::vector<Token> drafts;        // guesses at what follows `output`
+  int guesses = 0;                  // in place of those: how many the workers' drafter is to make
   int logits_owed = 0;              // trailing prompt rows whose logits it still owes
   std::vector<float> given_logits;  // for the token after `output`, until that has come back
 
@@ -116,6 +117,8 @@ struct Sequence {
   bool answered() const { return !given_logits.empty() && unseen == 0; }
   /// Whether each of its tokens takes a row of logits to or from the workers.
   bool moves_logits() const { return job().output_logits || job().steering != Steering::kNone; }
+  /// The most drafts that could follow its last token.
+  int room_for_drafts() const { return moves_logits() ? 0 : lengths().max_positions() - length(); }
   bool holds_prompt() const { return running && table.written >= lengths().shared_positions(); }
   bool preemptible() const { return !next_to_send; }
   /// An export never is: it holds its blocks until it is ended.

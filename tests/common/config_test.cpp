@@ -65,7 +65,7 @@ TEST(Config, AValueThatCannotWorkIsRefusedByItsFlag) {
       {"--rdma-device is 'a,b'", [](Config& c) { c.splitwise.rdma_device = "a,b"; }},
       {"--rdma-gid-index is 256", [](Config& c) { c.splitwise.rdma_gid_index = 256; }},
       {"the same --cluster-key", [](Config& c) { c.splitwise = {.role = "prefill", .host = "::"}; }},
-      {"--speculative-config has the method 'ngram'", [](Config& c) { c.speculative.method = "ngram"; }},
+      {"--speculative-config is 'eagle'", [](Config& c) { c.speculative.method = "eagle"; }},
       {"--quantization is 'gguf'", [](Config& c) { c.quantization.method = "gguf"; }},
       {"--log-level is 'loud'", [](Config& c) { c.log_level = "loud"; }},
   };

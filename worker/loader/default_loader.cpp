@@ -84,11 +84,16 @@ class DefaultModelLoader final : public ModelLoader {
     spec.headless |= config_.pooling.enabled();
     if (config_.parallel.expert_parallel && spec.experts.layers.empty())
       reject("--enable-expert-parallel needs a mixture of experts, and this {} has none", spec.architecture);
+    return load_network(spec, ModelRegistry::find(spec.architecture).build, folder, target);
+  }
+
+  std::unique_ptr<ModelForCausalLM> load_network(const ModelSpec& spec, ModelRegistry::Build build,
+                                                 const std::filesystem::path& folder,
+                                                 const LoadTarget& target) override {
     const bool on_gpu = config_.device.device == "cuda", summed = on_gpu && !config_.device.exact;
     const auto declare = [&](DType dtype) {
-      return ModelRegistry::find(spec.architecture)
-          .build(spec, {target.device, dtype, target.rank, target.ranks, summed,
-                        quantization_named(method(spec)), config_.parallel.expert_parallel});
+      return build(spec, {target.device, dtype, target.rank, target.ranks, summed,
+                          quantization_named(method(spec)), config_.parallel.expert_parallel});
     };
     // Only the model knows which tensors count, and declaring it allocates no weights.
     std::unique_ptr<ModelForCausalLM> model = declare(target.device->weight_type(DType::kFloat32));

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "common/config.h"
+#include "worker/registry.h"
 
 namespace baton {
 
@@ -43,6 +44,10 @@ class ModelLoader {
   /// LoadConfig::copy stands in for the folder's files.
   virtual std::unique_ptr<ModelForCausalLM> load_model(const std::filesystem::path& folder,
                                                        const LoadTarget& target) = 0;
+  /// The same for a network that no config.json describes, such as a part of the model in `folder`.
+  virtual std::unique_ptr<ModelForCausalLM> load_network(const ModelSpec& spec, ModelRegistry::Build build,
+                                                         const std::filesystem::path& folder,
+                                                         const LoadTarget& target) = 0;
 };
 
 /// The config.json that a worker reads.

@@ -40,7 +40,9 @@ class Decoder final : public ModelForCausalLM {
     return vocabulary_.logits(pass, hidden);
   }
 
- private:
+  const Vocabulary& vocabulary() const { return vocabulary_; }
+  const RmsNorm& norm() const { return norm_; }
+
   struct Block {
     Block(const Scope& scope, int layer)
         : attention_norm(scope / "input_layernorm"),
@@ -53,6 +55,7 @@ class Decoder final : public ModelForCausalLM {
     FeedForward mlp;
   };
 
+ private:
   Vocabulary vocabulary_;
   std::vector<Block> blocks_;
   RmsNorm norm_;

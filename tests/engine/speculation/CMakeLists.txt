@@ -1,0 +1,1 @@
+baton_test(speculation_test SOURCES speculation_test.cpp LINK baton_speculation)
