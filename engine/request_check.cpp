@@ -84,7 +84,7 @@ void check_logit_bias(const SamplingParams& sampling, int vocabulary) {
 void check_token_lists(const Request& request, int vocabulary) {
   check_ids(request.prompt, "prompt", vocabulary);
   check_ids(request.stop_token_ids, "stop_token_ids", vocabulary);
-  check_ids(request.drafts, "draft_input_ids", vocabulary);
+  check_ids(request.drafts, "drafts", vocabulary);
   check_ids(request.sampling.allowed_tokens, "allowed_token_ids", vocabulary);
   check_logit_bias(request.sampling, vocabulary);
   for (const std::vector<Token>& word : request.sampling.bad_words) {

@@ -134,6 +134,8 @@ inline executor::Request read_request(py::handle given) {
   read(given, "stop_words", request.stop_words);
   read(given, "embedding_bias", request.embedding_bias);
   read(given, "logits_post_processor_name", request.logits_post_processor_name);
+  if (const py::object drafts = given.attr("speculative_decoding_config"); !drafts.is_none())
+    read(drafts, "tokens", request.draft_token_ids);
   return request;
 }
 

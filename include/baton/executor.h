@@ -65,6 +65,9 @@ struct Request {
   std::vector<Tokens> stop_words;                         // and ends with the first of these
   std::optional<HostTensor> embedding_bias;               // float32 [vocabulary], added to the logits
   std::optional<std::string> logits_post_processor_name;  // in ExecutorConfig::logits_post_processor_map
+  /// Guesses at the first tokens of the output. They change none; those that are right come in one step, and
+  /// in one response.
+  Tokens draft_token_ids;
 };
 
 enum class FinishReason { kNotFinished, kEndId, kStopWords, kLength, kCancelled };

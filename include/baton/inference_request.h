@@ -45,9 +45,11 @@ inline constexpr const char* kReturnLogProbs = "return_log_probs";
 inline constexpr const char* kReturnContextLogits = "return_context_logits";
 inline constexpr const char* kReturnGenerationLogits = "return_generation_logits";
 
-// Accepted and ignored. A draft would change no token.
+// Guesses at the first tokens of the output. They change none; those that are right come in one step.
+inline constexpr const char* kDraftInputIds = "draft_input_ids";  // int32 [n] or [1, n]
+
+// Accepted and ignored.
 inline constexpr const char* kInputLengths = "input_lengths";
-inline constexpr const char* kDraftInputIds = "draft_input_ids";
 inline constexpr const char* kDraftLogits = "draft_logits";
 
 // Not supported: the response is an error that says so.

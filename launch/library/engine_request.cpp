@@ -78,7 +78,8 @@ Request make_engine_request(uint64_t id, const executor::Request& asked, int voc
                   .max_tokens = asked.max_new_tokens,
                   .stop_sequences = asked.stop_words,
                   .prompt_logits = asked.output_config.return_context_logits,
-                  .output_logits = asked.output_config.return_generation_logits};
+                  .output_logits = asked.output_config.return_generation_logits,
+                  .drafts = asked.draft_token_ids};
   if (sampling.beam_width > 1) request.beams = read_beams(sampling);
   if (end >= 0) request.sampling.stop_tokens = {end};
   request.sampling.min_tokens = std::clamp(sampling.min_length.value_or(0), 0, asked.max_new_tokens);
@@ -99,7 +100,8 @@ std::string describe_refusal(const InputError& error, Front front) {
                                      Names{"length_penalty", "len_penalty", "length_penalty"},
                                      Names{"logit_bias", "embedding_bias", "embedding_bias"},
                                      Names{"bad_words", "bad_words_list", "bad_words"},
-                                     Names{"stop_sequences", "stop_words_list", "stop_words"}};
+                                     Names{"stop_sequences", "stop_words_list", "stop_words"},
+                                     Names{"drafts", "draft_input_ids", "draft_token_ids"}};
   const auto names = std::ranges::find(kNames, error.field(), &Names::engine);
   std::string message = error.what();
   if (names == kNames.end()) return message;

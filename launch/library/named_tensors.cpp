@@ -72,10 +72,11 @@ class Inputs {
     }
   }
 
-  executor::Tokens prompt() const {
-    const HostTensor& ids = *find(kInputIds);
-    if (!has_rows(ids, 1)) reject("{} is {}; expected int32 [1, n]", kInputIds, describe(ids));
-    const auto values = ids.values<const int32_t>();
+  executor::Tokens tokens(const char* name) const {
+    const HostTensor* ids = find(name);
+    if (ids == nullptr) return {};
+    if (!has_rows(*ids, 1)) reject("{} is {}; expected int32 [1, n]", name, describe(*ids));
+    const auto values = ids->values<const int32_t>();
     return {values.begin(), values.end()};
   }
 
@@ -169,7 +170,7 @@ executor::Request read_tensors(const InferenceRequest& request) {
   check_presence(inputs);
   const HostTensor* bias = inputs.find(kEmbeddingBias);
   return {
-      .input_token_ids = inputs.prompt(),
+      .input_token_ids = inputs.tokens(kInputIds),
       .max_new_tokens = *inputs.scalar<int32_t>(kMaxNewTokens),
       .streaming = request.is_streaming,
       .sampling_config = {.beam_width = inputs.scalar<int32_t>(kBeamWidth).value_or(1),
@@ -191,7 +192,8 @@ executor::Request read_tensors(const InferenceRequest& request) {
       .pad_id = inputs.scalar<int32_t>(kPadId),
       .bad_words = inputs.words(kBadWordsList),
       .stop_words = inputs.words(kStopWordsList),
-      .embedding_bias = bias != nullptr ? std::optional(*bias) : std::nullopt};
+      .embedding_bias = bias != nullptr ? std::optional(*bias) : std::nullopt,
+      .draft_token_ids = inputs.tokens(kDraftInputIds)};
 }
 
 OutputLayout layout_for(const executor::Request& request) {

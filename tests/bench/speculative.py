@@ -1,6 +1,6 @@
 """Measures speculative decoding against the plain server: decode speed, acceptance and first-token time.
 
-    PYTHONPATH=tests/e2e python3 tests/bench/speculative.py [--drafters ...] [--workloads ...] [FLAGS OF baton serve]
+    PYTHONPATH=tests/e2e python3 tests/bench/speculative.py [OPTIONS] [FLAGS OF baton serve]
 
 Both servers run at once and take turns, so a machine whose speed drifts treats them alike. It fails if any
 token differs. Run it on an otherwise idle machine.
@@ -25,11 +25,12 @@ DRAFTERS: dict[str, dict[str, object]] = {
     "135M-wint4": {"method": "draft_model", "model": SMALL, "quantization": "wint4"},
 }
 PASSAGE = (
-    "The ferry left the harbour at six, an hour before the fog lifted. On deck, a retired surveyor named Olga "
-    "counted the buoys and wrote each number in a green notebook. Her brother had sold the family orchard in "
-    "March, and she meant to see the island once more before the new owners cut down the pear trees. At the "
-    "landing she bought bread, two boiled eggs and a map that was forty years out of date. The road climbed past "
-    "a chapel, a quarry and a field of goats, and ended at a gate that nobody had painted since the war."
+    "The ferry left the harbour at six, an hour before the fog lifted. On deck, a retired surveyor named "
+    "Olga counted the buoys and wrote each number in a green notebook. Her brother had sold the family "
+    "orchard in March, and she meant to see the island once more before the new owners cut down the pear "
+    "trees. At the landing she bought bread, two boiled eggs and a map that was forty years out of date. "
+    "The road climbed past a chapel, a quarry and a field of goats, and ended at a gate that nobody had "
+    "painted since the war."
 )
 CODE = """def summarise(orders, rate):
     totals = {}
@@ -44,7 +45,9 @@ CODE = """def summarise(orders, rate):
     return [(customer, amount) for customer, amount in ranked if amount > 0]
 """
 TOPICS = ["tides", "vaccines", "inflation", "volcanoes", "chess", "bread", "radios", "glaciers"]
-QUESTIONS = [form.format(topic) for form in ("Explain how {} work.", "Write a story about {}.") for topic in TOPICS]
+QUESTIONS = [
+    form.format(topic) for form in ("Explain how {} work.", "Write a story about {}.") for topic in TOPICS
+]
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,12 @@ class Answer:
 
 def ask(server: Server, workload: Workload, prompt: str, tokens: int) -> Answer:
     messages = [{"role": "user", "content": prompt}]
-    body: dict[str, object] = {"model": server.model, "messages": messages, "max_tokens": tokens, "stream": True}
+    body: dict[str, object] = {
+        "model": server.model,
+        "messages": messages,
+        "max_tokens": tokens,
+        "stream": True,
+    }
     body |= {"temperature": workload.temperature, "seed": 1, "return_token_ids": True}
     if workload.opening:
         messages.append({"role": "assistant", "content": workload.opening})
@@ -83,7 +91,9 @@ def ask(server: Server, workload: Workload, prompt: str, tokens: int) -> Answer:
     times = []
     with contextlib.closing(server.connect()) as connection:
         sent = time.perf_counter()
-        connection.request("POST", "/v1/chat/completions", json.dumps(body), {"Content-Type": "application/json"})
+        connection.request(
+            "POST", "/v1/chat/completions", json.dumps(body), {"Content-Type": "application/json"}
+        )
         for line in connection.getresponse():
             if line.startswith(b"data: {") and (new := json.loads(line[6:])["choices"][0].get("token_ids")):
                 ids += new
@@ -99,7 +109,9 @@ def run_round(server: Server, workload: Workload, number: int, tokens: int) -> l
 
 
 def speed(answers: list[Answer]) -> float:
-    return sum(len(a.ids) - 1 for a in answers) / (max(a.last for a in answers) - min(a.first for a in answers))
+    return sum(len(a.ids) - 1 for a in answers) / (
+        max(a.last for a in answers) - min(a.first for a in answers)
+    )
 
 
 def first_token_ms(rounds: list[list[Answer]]) -> float:
@@ -136,7 +148,9 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=128)
     arguments, flags = parser.parse_known_args()
     flags.append("--no-enable-prefix-caching")  # so that every round computes its prompt
-    print("| drafter | workload | plain tokens/s | gain | drafts accepted | first token, ms: plain, drafting |")
+    print(
+        "| drafter | workload | plain tokens/s | gain | drafts accepted | first token, ms: plain, drafting |"
+    )
     print("|---|---|---|---|---|---|")
     with contextlib.ExitStack() as stack:
         plain = Server(arguments.model, *flags)

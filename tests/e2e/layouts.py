@@ -41,7 +41,11 @@ def to_paddle(folder: Path, fused: bool = True) -> Path:
             fuse(tensors)
         for name in list(tensors):
             tensor = tensors.pop(name)
-            linear = ".layers." in name or ".mtp_" in name or (name == "lm_head.weight" and not config["tie_word_embeddings"])
+            linear = (
+                ".layers." in name
+                or ".mtp_" in name
+                or (name == "lm_head.weight" and not config["tie_word_embeddings"])
+            )
             if linear and name.endswith(".weight") and len(tensor.shape) == 2:
                 tensor = transposed(tensor)
             if tensor.dtype == "BF16":

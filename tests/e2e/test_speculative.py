@@ -12,7 +12,7 @@ from gpu import GpuServer, Trace, count, needs_plugin, needs_simulator
 from layouts import to_paddle
 from live import LIVE, control, make_version, update
 from outputs import assert_equal_bits, generate, generate_alone, generate_together, random_ids
-from server import Server, refusal
+from server import refusal
 from test_promise import HITS, PENALTIES, PLAIN, STEPS, assert_equal_bits_under_pressure, run_alone
 from worker_kills import REPLACED, kill_and_await_replacement, under_fire
 
@@ -44,7 +44,9 @@ PROMPTS += [random_ids(64, 0) + random_ids(length, length) for length in (1, 58)
 
 def drafting(keys, **more):
     """Always as many drafts as there is room for, unless `more` says otherwise."""
-    return "--speculative-config", json.dumps({"num_speculative_tokens": 3, "adaptive": False, **keys, **more})
+    return "--speculative-config", json.dumps(
+        {"num_speculative_tokens": 3, "adaptive": False, **keys, **more}
+    )
 
 
 @functools.cache
@@ -139,7 +141,9 @@ def test_the_drafters_kv_comes_from_the_prefill_instance():
 
 def test_the_drafters_layers_count_in_the_pool(serve):
     def blocks(*flags):
-        return int(serve(TARGET, "--kv-cache-memory-bytes", "4M", *flags).wait_for_log(r"pool: (\d+) blocks")[1])
+        return int(
+            serve(TARGET, "--kv-cache-memory-bytes", "4M", *flags).wait_for_log(r"pool: (\d+) blocks")[1]
+        )
 
     assert blocks(*drafting(TWIN)) == blocks() // 2
 
@@ -182,7 +186,9 @@ def test_the_mtp_head_agrees_with_torch(serve, tmp_path, layout):
     if layout == "paddle":
         to_paddle(folder)
     keys = METHODS["mtp"] if layout == "apart" else {"method": "ernie_mtp"}
-    server = serve(folder, *drafting(keys), "--dtype", "float32", "--block-size", 5, "-tp", 1 + (layout == "apart"))
+    server = serve(
+        folder, *drafting(keys), "--dtype", "float32", "--block-size", 5, "-tp", 1 + (layout == "apart")
+    )
     assert_drafts_as_torch_does(server)
     assert "no use for" not in server.log
 
@@ -209,7 +215,11 @@ def test_drafters_that_cannot_work_are_refused(tmp_path):
     for model, keys, reason in [
         (TARGET, {"model": str(other)}, r"another vocabulary than .*: its token \d+ is 'b', not 'a'"),
         (TARGET, {"model": str(small)}, "another vocabulary than .*: it has 200 tokens, not 320"),
-        (TARGET, {"model": str(tmp_path / "absent")}, "the model of --speculative-config: there is no folder"),
+        (
+            TARGET,
+            {"model": str(tmp_path / "absent")},
+            "the model of --speculative-config: there is no folder",
+        ),
         (TARGET, {"method": "mtp"}, r"cannot load the MTP head .*mtp_emb_norm\.0\.weight"),
         (MODELS / "llama", {"method": "mtp"}, "needs ERNIE 4.5's head"),
         (TARGET, {"method": "eagle"}, "expected one of: none, ngram, draft_model, mtp"),
@@ -231,7 +241,10 @@ def test_the_method_none_drafts_nothing(serve):
     assert (server.metric(DRAFTED), server.metric(STEPS)) == (0, 90)
 
 
-GPU_PROMPTS, GPU_SETTINGS = PROMPTS[1:3], [{**SETTINGS[0], "max_tokens": 16}, {**SETTINGS[2], "max_tokens": 8, "n": 2}]
+GPU_PROMPTS, GPU_SETTINGS = (
+    PROMPTS[1:3],
+    [{**SETTINGS[0], "max_tokens": 16}, {**SETTINGS[2], "max_tokens": 8, "n": 2}],
+)
 
 
 @functools.cache

@@ -65,7 +65,9 @@ double decode_time(const World& world) {
     texts[id] = text;
   }
   double seconds = 0;
-  const auto now = [&] { return Clock::time_point(std::chrono::microseconds(static_cast<int64_t>(seconds * 1e4))); };
+  const auto now = [&] {
+    return Clock::time_point(std::chrono::microseconds(static_cast<int64_t>(seconds * 1e4)));
+  };
   while (speculator.prepare()) {
     const std::optional<StepRequest> step = scheduler.plan();
     if (!step) break;

@@ -169,6 +169,27 @@ TEST_F(Manager, WordsAndTheEndIdShapeTheOutput) {
       plain);
 }
 
+TEST_F(Manager, DraftsThatAreRightComeInOneStepAndChangeNothing) {
+  start();
+  const auto stream = [this](uint64_t id, const Ids& drafts) {
+    send({request(id, 8,
+                  {{kRuntimeTopP, HostTensor::scalar(1.0F)},
+                   {kTemperature, HostTensor::scalar(5.0F)},
+                   {kDraftInputIds, HostTensor::of<int32_t>({std::ssize(drafts)}, drafts)}},
+                  true)});
+    return await(id);
+  };
+  const Ids plain = joined(stream(1, {}));
+  ASSERT_EQ(plain.size(), 8);
+  const std::vector<Answer> partly = stream(2, {plain[0], plain[1], plain[2] ^ 1, plain[3]});
+  EXPECT_EQ(joined(partly), plain);
+  EXPECT_EQ(partly.size(), 6);
+  const std::vector<Answer> wholly = stream(3, plain);
+  EXPECT_EQ(joined(wholly), plain);
+  EXPECT_EQ(wholly.size(), 1);
+  EXPECT_THAT(stream(4, {100000}).back().error, testing::HasSubstr("draft_input_ids"));
+}
+
 TEST_F(Manager, LogitsAgreeWithTokensAndTheirLogProbs) {
   start();
   const HostTensor yes = HostTensor::scalar(true);

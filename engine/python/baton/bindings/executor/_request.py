@@ -40,7 +40,7 @@ class OutputConfig:
 
 @dataclass(slots=True)
 class SpeculativeDecodingConfig:
-    """It is ignored: a draft would change no token."""
+    """`tokens` are guesses at the first of the output, which they cannot change. The rest is ignored."""
 
     tokens: Sequence[int]
     logits: Tensor = None
