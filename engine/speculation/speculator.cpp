@@ -66,6 +66,7 @@ bool Speculator::prepare() {
   catching_up_ = false;
   // A step that computes a prompt has no arithmetic to spare.
   if (bids.empty() || (prompts && config_.adaptive)) return true;
+  if (config_.adaptive && !overlaps && costs_.needs_plain_step(decodes)) return true;
 
   const std::vector<int> lengths = choose(bids, decodes);
   for (size_t i = 0; i < bids.size(); ++i) {

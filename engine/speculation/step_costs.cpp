@@ -31,6 +31,11 @@ size_t StepCosts::class_of(int decodes) {
                           std::tuple_size_v<decltype(loads_)> - 1);
 }
 
+bool StepCosts::needs_plain_step(int decodes) const {
+  const Load& now = load(decodes);
+  return now.since_plain >= 1 + now.plain_evidence * now.plain_evidence / 8;
+}
+
 double StepCosts::step(int decodes, int drafts) const {
   const double each = 1.0 * drafts / decodes;
   double cost = 1;
@@ -50,15 +55,20 @@ void StepCosts::compare(const TimedStep& fewer, const TimedStep& more) {
   const int decodes = more.decodes;
   const double from = 1.0 * fewer.drafts / decodes, to = 1.0 * more.drafts / decodes;
   const double seen = step(decodes, fewer.drafts) * more.seconds / fewer.seconds;
-  const double error = std::clamp((seen - step(decodes, more.drafts)) / (to - from), -0.7, 0.7);
-  auto& pieces = loads_[class_of(decodes)].pieces;
+  const double error = std::clamp((seen - step(decodes, more.drafts)) / (to - from), -1.0, 1.0);
+  Load& now = loads_[class_of(decodes)];
+  auto& pieces = now.pieces;
+  const bool from_plain = fewer.drafts == 0;
+  if (from_plain) now.plain_evidence = std::min(now.plain_evidence + std::min(to, 1.0), kMostEvidence);
   for (int i = 0; i < kPieces; ++i) {
     Piece& piece = pieces[i];
     const double overlap = std::min(to, kBends[i + 1]) - std::max(from, kBends[i]);
     if (overlap > 0) {
       const double weight = std::min(overlap, 1.0);
       piece.evidence = std::clamp(piece.evidence + weight, kLeastEvidence + weight, kMostEvidence);
-      piece.slope = std::clamp(piece.slope + error * weight / piece.evidence, kLeastSlope, kMostSlope);
+      const double evidence =
+          from_plain ? std::min(piece.evidence, kLeastEvidence + now.plain_evidence) : piece.evidence;
+      piece.slope = std::clamp(piece.slope + error * weight / evidence, kLeastSlope, kMostSlope);
     } else if (i > 0 && piece.evidence == 0) {
       piece.slope = pieces[i - 1].slope;
     }
@@ -76,6 +86,7 @@ void StepCosts::record(const TimedStep& timed) {
   if (before && before->decodes == timed.decodes && before->drafts != timed.drafts)
     before->drafts < timed.drafts ? compare(*before, timed) : compare(timed, *before);
   Load& now = loads_[class_of(timed.decodes)];
+  now.since_plain = timed.drafts == 0 ? 0 : now.since_plain + 1;
   const double plain = timed.seconds / step(timed.decodes, timed.drafts);
   blend(now.plain_seconds, plain);
   if (timed.drafter_passes > 0) blend(now.drafter_pass, timed.drafter_seconds / timed.drafter_passes / plain);

@@ -24,6 +24,9 @@ class StepCosts {
 
   void record(const TimedStep& step);
 
+  /// Steps with drafts show only how they compare with each other, so now and then one must have none.
+  bool needs_plain_step(int decodes) const;
+
   /// Of a whole step with so many drafts, 1 with none.
   double step(int decodes, int drafts) const;
   /// Of one pass of the workers' drafter.
@@ -43,6 +46,8 @@ class StepCosts {
   struct Load {
     std::array<Piece, kPieces> pieces;
     double plain_seconds = 0, drafter_pass = 0;
+    double plain_evidence = 0;  // from comparisons with a plain step
+    int since_plain = 0;        // steps
   };
 
   static size_t class_of(int decodes);

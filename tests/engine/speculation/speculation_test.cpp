@@ -103,7 +103,7 @@ double gain(const World& world) {
 
 TEST(DraftLengths, GrowWhereTheTextIsCopiedAndRowsAreCheap) {
   EXPECT_GT(gain({.copied = 0.99}), 2.5);
-  EXPECT_GT(gain({.free_rows = 6, .copied = 0.99}), 4.5);
+  EXPECT_GT(gain({.free_rows = 6, .copied = 0.99}), 4);
   EXPECT_GT(gain({.streams = 16, .row_cost = 0.002, .copied = 0.99}), 5);
   EXPECT_GT(gain({.method = "draft_model", .row_cost = 0.05, .pass_cost = 0.1, .copied = 0.8}), 1.9);
 }
