@@ -119,7 +119,9 @@ void Speculator::on_output(const ModelRunnerOutput& output, Clock::time_point no
     timed.drafts += drafts;
     if (!flight.catches_up) timed.drafter_passes = std::max(timed.drafter_passes, run.guessed);
     if (run.tokens.empty()) continue;
-    if (drafts > 0) count(drafts, static_cast<int>(run.tokens.size()) - 1);
+    const int accepted = static_cast<int>(run.tokens.size()) - 1;
+    timed.rejected += drafts - accepted;
+    if (drafts > 0) count(drafts, accepted);
     if (const auto found = drafters_.find(run.id); found != drafters_.end()) found->second->on_output(run);
   }
   costs_.record(timed);

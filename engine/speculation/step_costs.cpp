@@ -86,7 +86,8 @@ void StepCosts::record(const TimedStep& timed) {
   if (before && before->decodes == timed.decodes && before->drafts != timed.drafts)
     before->drafts < timed.drafts ? compare(*before, timed) : compare(timed, *before);
   Load& now = loads_[class_of(timed.decodes)];
-  now.since_plain = timed.drafts == 0 ? 0 : now.since_plain + 1;
+  now.since_plain =
+      timed.drafts == 0 ? 0 : now.since_plain + std::min(1.0 * timed.rejected / timed.decodes, 1.0);
   const double plain = timed.seconds / step(timed.decodes, timed.drafts);
   blend(now.plain_seconds, plain);
   if (timed.drafter_passes > 0) blend(now.drafter_pass, timed.drafter_seconds / timed.drafter_passes / plain);

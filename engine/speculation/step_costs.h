@@ -8,7 +8,7 @@ namespace baton {
 
 /// A step that has been run.
 struct TimedStep {
-  int decodes = 0, drafts = 0, prompt_rows = 0;
+  int decodes = 0, drafts = 0, rejected = 0, prompt_rows = 0;
   int drafter_passes = 0;  // 0 also where the drafter had a lag to make up
   double seconds = 0;      // without the drafter's
   double drafter_seconds = 0;
@@ -25,6 +25,7 @@ class StepCosts {
   void record(const TimedStep& step);
 
   /// Steps with drafts show only how they compare with each other, so now and then one must have none.
+  /// Only rejected drafts can make a step a loss, so only they bring that on.
   bool needs_plain_step(int decodes) const;
 
   /// Of a whole step with so many drafts, 1 with none.
@@ -47,7 +48,7 @@ class StepCosts {
     std::array<Piece, kPieces> pieces;
     double plain_seconds = 0, drafter_pass = 0;
     double plain_evidence = 0;  // from comparisons with a plain step
-    int since_plain = 0;        // steps
+    double since_plain = 0;     // steps, each as far as it wasted a row for each decode
   };
 
   static size_t class_of(int decodes);
