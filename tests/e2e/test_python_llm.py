@@ -28,7 +28,7 @@ ENDLESS = SamplingParams(max_tokens=100_000, ignore_eos=True)
 
 @pytest.fixture(scope="module")
 def llm():
-    with LLM(MODELS / "llama", **FLAGS) as made:
+    with LLM(MODELS / "llama", trust_remote_code=True, **FLAGS) as made:
         yield made
 
 
@@ -272,3 +272,9 @@ def test_closing_fails_the_calls_that_are_under_way(endless_model):
     llm.close()
     with pytest.raises(RuntimeError, match="the LLM is closed"):
         llm.generate("a")
+
+
+def test_a_dtype_of_torch_and_an_infinite_bias_are_understood():
+    params = SamplingParams(temperature=0, max_tokens=3, logit_bias={7: float("inf"), 8: float("-inf")})
+    with LLM(MODELS / "llama", dtype="torch.float32", **FLAGS) as llm:
+        assert llm.generate([[5]], params)[0].outputs[0].token_ids == [7, 7, 7]

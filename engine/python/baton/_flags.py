@@ -3,6 +3,9 @@
 import json
 from collections.abc import Mapping
 
+# vLLM's, and true to baton whatever their value: it runs no code of a checkpoint's, and logs no statistics.
+_WITHOUT_EFFECT = {"trust_remote_code", "disable_log_stats"}
+
 
 def _spell(value: object) -> str:
     if isinstance(value, bool | Mapping):
@@ -14,4 +17,9 @@ def _spell(value: object) -> str:
 
 def as_arguments(flags: Mapping[str, object]) -> list[str]:
     """None leaves a flag out."""
-    return [f"--{name}={_spell(value)}" for name, value in flags.items() if value is not None]
+    given = {
+        name: value for name, value in flags.items() if value is not None and name not in _WITHOUT_EFFECT
+    }
+    if "dtype" in given:
+        given["dtype"] = str(given["dtype"]).removeprefix("torch.")
+    return [f"--{name}={_spell(value)}" for name, value in given.items()]

@@ -1,6 +1,7 @@
 """What a caller can ask of a generation. The server's own checks judge the values."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -61,6 +62,9 @@ def body_of(params: SamplingParams) -> dict[str, Any]:
         raise TypeError(f"expected baton.SamplingParams, not {type(params).__name__}")
     body: dict[str, Any] = vars(params) | {"return_token_ids": True, "return_tokens_as_token_ids": True}
     if params.logit_bias:
-        body["logit_bias"] = {str(token): bias for token, bias in params.logit_bias.items()}
+        body["logit_bias"] = {  # JSON has no infinity, and the server clamps a bias to 100 either way
+            str(token): math.copysign(100, bias) if math.isinf(bias) else bias
+            for token, bias in params.logit_bias.items()
+        }
     del body["extra_body"]
     return {name: value for name, value in body.items() if value is not None} | dict(params.extra_body or {})
