@@ -128,14 +128,18 @@ Executor* start_executor(const std::string& model, py::handle given, const py::d
                       Owned(start<executor::Executor>(model, executor::ModelType::kDecoderOnly, config))};
 }
 
-py::list await_responses(Executor& self, const std::optional<std::vector<uint64_t>>& ids,
-                         std::optional<double> seconds) {
+py::list await_responses(Executor& self, std::optional<uint64_t> id,
+                         const std::optional<std::vector<uint64_t>>& ids, std::optional<double> seconds) {
   const auto timeout = seconds ? std::optional(as_duration(*seconds)) : std::nullopt;
   std::vector<std::vector<executor::Response>> groups;
   {
     const WithoutGil gil;
-    if (ids) groups = self.engine->await_responses(*ids, timeout, gil.hook());
-    if (!ids) groups.push_back(self.engine->await_responses(timeout, gil.hook()));
+    if (ids) {
+      groups = self.engine->await_responses(*ids, timeout, gil.hook());
+    } else {
+      groups.push_back(id ? self.engine->await_responses(*id, timeout, gil.hook())
+                          : self.engine->await_responses(timeout, gil.hook()));
+    }
   }
   py::list lists;
   for (const auto& group : groups) lists.append(as_tuples(group));

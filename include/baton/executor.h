@@ -58,8 +58,8 @@ struct Request {
   bool streaming = false;
   SamplingConfig sampling_config;
   OutputConfig output_config;
-  std::optional<int32_t>
-      end_id;  // unset or -1: none, not even the model's own. It is the output's last token.
+  /// Ends the output, which does not include it. Unset or -1: none, not even the model's own.
+  std::optional<int32_t> end_id;
   std::optional<int32_t> pad_id;                          // no effect: nothing is padded
   std::vector<Tokens> bad_words;                          // the output never holds one of these
   std::vector<Tokens> stop_words;                         // and ends with the first of these
@@ -69,13 +69,14 @@ struct Request {
 
 enum class FinishReason { kNotFinished, kEndId, kStopWords, kLength, kCancelled };
 
-/// Lists have an entry for each beam, best first. In a stream, all but cum_log_probs hold only what is new.
+/// Lists have an entry for each beam, best first. In a stream, the tokens and their logits are only the new
+/// ones, of which the last response may have none; the log probabilities are all so far.
 struct Result {
   bool is_final = false;
   std::vector<Tokens> output_token_ids;
-  std::optional<std::vector<float>> cum_log_probs;
+  std::optional<std::vector<float>> cum_log_probs;  // with that of end_id
   std::optional<std::vector<std::vector<float>>> log_probs;
-  std::optional<HostTensor> context_logits;     // float32 [prompt, vocabulary], in the first response
+  std::optional<HostTensor> context_logits;     // float32 [prompt, vocabulary]
   std::optional<HostTensor> generation_logits;  // float32 [beams, new tokens, vocabulary]
   std::vector<FinishReason> finish_reasons;
 };
@@ -191,6 +192,7 @@ class BATON_API Executor {
 
   /// Returns the request's id. What is wrong with a request comes back as its response. Throws unless
   /// can_enqueue_requests(), and when 16384 requests have a final response that is yet to be taken.
+  /// Once the streams' waiting responses take 2 GiB, those that are not being awaited end with an error.
   uint64_t enqueue_request(Request request);
   /// These reach the scheduler together.
   std::vector<uint64_t> enqueue_requests(std::vector<Request> requests);
@@ -205,7 +207,8 @@ class BATON_API Executor {
   /// The same for one request. Throws for an id that is unknown, or whose final response has been taken.
   std::vector<Response> await_responses(uint64_t id, Timeout timeout = {},
                                         const WaitHook& while_waiting = {});
-  /// The same for each of `ids` in turn, within one timeout. An interrupted call takes nothing.
+  /// The same for each of `ids` in turn, within one timeout. One whose final response has been taken gets
+  /// none. An interrupted call takes nothing.
   std::vector<std::vector<Response>> await_responses(const std::vector<uint64_t>& ids, Timeout timeout = {},
                                                      const WaitHook& while_waiting = {});
   int get_num_responses_ready(std::optional<uint64_t> id = {}) const;

@@ -19,7 +19,7 @@ inline constexpr const char* kMaxNewTokens = "request_output_len";  // int32 [1,
 
 // Where the output ends. A list of words is int32 [2, L]: row 0 has all their tokens, and row 1 has where
 // each word ends in row 0, and then -1. So {11, 12} and {13} are {{11, 12, 13}, {2, 3, -1}}.
-inline constexpr const char* kEndId = "end_id";                   // int32 [1]; -1, the default, is none
+inline constexpr const char* kEndId = "end_id";                   // int32 [1], not output; default -1: none
 inline constexpr const char* kMinLength = "min_length";           // int32 [1]: no end_id among this many
 inline constexpr const char* kStopWordsList = "stop_words_list";  // the output ends with the first of these
 inline constexpr const char* kBadWordsList = "bad_words_list";    // and never holds one of these
@@ -58,7 +58,8 @@ inline constexpr const char* kLoraWeights = "lora_weights";
 inline constexpr const char* kLoraConfig = "lora_config";
 
 // A response has these six, in this order; an error has none. Log probabilities that were not asked for are
-// zeros, and such logits are one zero. In a stream, the first two count only what is new.
+// zeros, and such logits are one zero. In a stream, all but cum_log_probs hold only what is new: one
+// token, or none if the request was stopped or has come to its end_id.
 inline constexpr const char* kOutputIds = "output_ids";            // int32 [1, beams, n]: prompt, then output
 inline constexpr const char* kSequenceLength = "sequence_length";  // int32 [1, beams]: where each row ends
 inline constexpr const char* kOutputLogProbs = "output_log_probs";     // float32 [1, beams, new tokens]

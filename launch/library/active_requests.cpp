@@ -48,7 +48,7 @@ void ActiveRequests::submit(NewRequest& asked) {
         feed.add({id, serial, std::move(update)});
       });
   if (!handle) reject("the queue is full: it holds {} sequences", Engine::kMaxOpenChoices);
-  active_.emplace(asked.id, Active{serial_, *handle, Outputs(asked.request, vocabulary),
+  active_.emplace(asked.id, Active{serial_, *handle, Outputs(asked.request, vocabulary, front_),
                                    std::move(asked.post_processor)});
 }
 

@@ -1,7 +1,7 @@
 // What both fronts drive: an engine, and the requests that have had no final response, one step at a time.
 //
-// The engine does not wait for the caller, so it may be steps ahead. That does not show: a request that is
-// stopped has just the tokens of the steps that the caller has taken.
+// The engine may be a few steps ahead of the caller. That does not show: a request that is stopped has
+// just the tokens of the steps that the caller has taken.
 #pragma once
 
 #include <map>
@@ -37,6 +37,9 @@ class ActiveRequests {
   /// Starts the engine. `feed` must outlive it. Throws as LocalEngine does.
   ActiveRequests(Front front, EngineOrder order, const executor::ExecutorConfig& config,
                  const StartOptions& options, StepFeed& feed);
+  ActiveRequests(const ActiveRequests&) = delete;
+  ActiveRequests& operator=(const ActiveRequests&) = delete;
+  ~ActiveRequests() { feed_.close(); }
 
   int count() const { return static_cast<int>(active_.size()); }
   /// How many more could run at once.

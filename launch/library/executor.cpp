@@ -62,10 +62,20 @@ class BATON_HIDDEN Executor::Loop {
  private:
   void lead() {
     while (obey(mailbox.take_orders()))
-      mailbox.put(requests_->advance(requests_->count() == 0 ? kIdlePatience : kStepPatience));
+      deliver(requests_->advance(requests_->count() == 0 ? kIdlePatience : kStepPatience));
     mailbox.put(
         {.responses = requests_->fail_all("the Executor was shut down before the request had ended")});
     ranks_.tell("end");
+  }
+
+  void deliver(ActiveRequests::Iteration iteration) {
+    for (const uint64_t id : mailbox.put(std::move(iteration))) {
+      if (!requests_->contains(id)) continue;
+      const std::string error =
+          fmt::format("the stream was not awaited, and the limit of {} bytes of waiting responses is reached",
+                      Mailbox::kMaxStreamBytes);
+      mailbox.put({.responses = {requests_->fail(id, error)}});
+    }
   }
 
   /// Returns whether more orders will come.
@@ -139,7 +149,9 @@ std::vector<Response> Executor::await_responses(Timeout timeout, const WaitHook&
 }
 
 std::vector<Response> Executor::await_responses(uint64_t id, Timeout timeout, const WaitHook& while_waiting) {
-  return std::move(await_responses(std::vector{id}, timeout, while_waiting).front());
+  const std::shared_ptr<Loop> loop = loop_;
+  loop->check_caller_may_wait();
+  return loop->mailbox.await_one(id, deadline_of(timeout), while_waiting);
 }
 
 std::vector<std::vector<Response>> Executor::await_responses(const std::vector<uint64_t>& ids,

@@ -21,10 +21,19 @@ std::vector<T> take_all(std::deque<T>& kept) {
   return all;
 }
 
+/// Roughly. A request has one final response, and one copy of its prompt's logits, so those do not count.
+size_t stream_bytes(const executor::Response& response) {
+  const executor::Result& result = response.result;
+  if (result.is_final) return 0;
+  return sizeof(response) + (result.log_probs ? result.log_probs->front().size() * sizeof(float) : 0) +
+         (result.generation_logits ? result.generation_logits->bytes().size() : 0);
+}
+
 }  // namespace
 
-Mailbox::Mailbox(const executor::ExecutorConfig& config)
-    : kept_iterations_(std::max(config.iter_stats_max_iterations, 0)),
+Mailbox::Mailbox(const executor::ExecutorConfig& config, size_t max_stream_bytes)
+    : max_stream_bytes_(max_stream_bytes),
+      kept_iterations_(std::max(config.iter_stats_max_iterations, 0)),
       kept_request_iterations_(std::max(config.request_stats_max_iterations, 0)) {}
 
 std::vector<uint64_t> Mailbox::enqueue(std::vector<executor::Request> requests) {
@@ -59,6 +68,7 @@ void Mailbox::cancel(uint64_t id) {
 Mailbox::Responses Mailbox::take(uint64_t id) {
   auto ready = ready_.extract(id);
   if (!ready) return {};
+  for (const executor::Response& response : ready.mapped()) stream_bytes_ -= stream_bytes(response);
   if (ready.mapped().back().result.is_final) {
     open_.erase(id);
     changed_.notify_all();  // another thread may be waiting for the same
@@ -78,11 +88,7 @@ std::vector<Mailbox::Responses> Mailbox::await_each(const std::vector<uint64_t>&
                                                     const WaitHook& hook) {
   std::unique_lock lock(mutex_);
   for (const uint64_t id : ids) {
-    if (open_.contains(id)) continue;
-    const bool known = id > 0 && id < next_id_;
-    throw std::invalid_argument(
-        known ? fmt::format("the final response of request {} has been taken already", id)
-              : fmt::format("no request has the id {}", id));
+    if (id == 0 || id >= next_id_) throw std::invalid_argument(fmt::format("no request has the id {}", id));
   }
   const auto settled = [this](uint64_t id) { return ready_.contains(id) || !open_.contains(id); };
   await(changed_, lock, [&] { return finished_ || std::ranges::all_of(ids, settled); }, hook, deadline);
@@ -90,6 +96,12 @@ std::vector<Mailbox::Responses> Mailbox::await_each(const std::vector<uint64_t>&
   each.reserve(ids.size());
   for (const uint64_t id : ids) each.push_back(take(id));
   return each;
+}
+
+Mailbox::Responses Mailbox::await_one(uint64_t id, Deadline deadline, const WaitHook& hook) {
+  if (const std::lock_guard lock(mutex_); id > 0 && id < next_id_ && !open_.contains(id))
+    throw std::invalid_argument(fmt::format("the final response of request {} has been taken already", id));
+  return std::move(await_each({id}, deadline, hook).front());
 }
 
 int Mailbox::count_ready(std::optional<uint64_t> id) const {
@@ -125,15 +137,22 @@ Mailbox::Orders Mailbox::take_orders() {
   return std::exchange(orders_, {});
 }
 
-void Mailbox::put(ActiveRequests::Iteration iteration) {
+std::vector<uint64_t> Mailbox::put(ActiveRequests::Iteration iteration) {
+  std::vector<uint64_t> neglected;
   const std::lock_guard lock(mutex_);
-  for (executor::Response& response : iteration.responses)
-    ready_[response.request_id].push_back(std::move(response));
+  for (executor::Response& response : iteration.responses) {
+    Responses& ready = ready_[response.request_id];
+    stream_bytes_ += stream_bytes(response);
+    if (stream_bytes_ > max_stream_bytes_ && !ready.empty() && !response.result.is_final)
+      neglected.push_back(response.request_id);
+    ready.push_back(std::move(response));
+  }
   if (!iteration.responses.empty()) changed_.notify_all();
-  if (!iteration.stats) return;
+  if (!iteration.stats) return neglected;
   keep_latest(request_stats_, {iteration.stats->iter, std::move(iteration.requests)},
               kept_request_iterations_);
   keep_latest(iteration_stats_, std::move(*iteration.stats), kept_iterations_);
+  return neglected;
 }
 
 void Mailbox::finish() {

@@ -5,8 +5,9 @@
 
 namespace baton {
 
-Outputs::Outputs(const executor::Request& request, int vocabulary)
+Outputs::Outputs(const executor::Request& request, int vocabulary, Front front)
     : streaming_(request.streaming),
+      repeats_(front == Front::kExecutor),
       wanted_(request.output_config),
       end_id_(request.end_id),
       vocabulary_(vocabulary),
@@ -15,10 +16,10 @@ Outputs::Outputs(const executor::Request& request, int vocabulary)
 }
 
 std::optional<executor::Result> Outputs::add(RequestUpdate update) {
-  if (!update.prompt_logits.empty()) context_logits_ = std::move(update.prompt_logits);
+  if (const std::vector<float>& logits = update.prompt_logits; !logits.empty())
+    context_logits_ = HostTensor::of({std::ssize(logits) / vocabulary_, vocabulary_}, logits);
   for (ChoiceUpdate& choice : update.choices) {
     Beam& beam = beams_.at(choice.index);
-    if (choice.index == 0) generated_ += static_cast<int>(choice.tokens.size());
     add(std::move(choice), beam);
   }
   if (update.last || (streaming_ && !beams_.front().tokens.empty())) return take(update.last);
@@ -33,14 +34,18 @@ void Outputs::add(ChoiceUpdate update, Beam& beam) const {
   }
   if (has_beams()) beam.cum_log_prob = update.logprob_sum;
   beam.logits.insert(beam.logits.end(), update.logits.begin(), update.logits.end());
-  if (!update.finish) return;
+  if (update.finish) beam.finish = finish(*update.finish, beam);
+}
+
+/// As in TensorRT-LLM, the end id counts in cum_log_prob, and is no part of the output.
+executor::FinishReason Outputs::finish(FinishReason reason, Beam& beam) const {
   using enum executor::FinishReason;
-  switch (*update.finish) {
-    case FinishReason::kLength: beam.finish = kLength; break;
-    case FinishReason::kAbort: beam.finish = kCancelled; break;
-    case FinishReason::kStop:
-      beam.finish = !beam.tokens.empty() && beam.tokens.back() == end_id_ ? kEndId : kStopWords;
-  }
+  if (reason != FinishReason::kStop) return reason == FinishReason::kLength ? kLength : kCancelled;
+  if (beam.tokens.empty() || beam.tokens.back() != end_id_) return kStopWords;
+  beam.tokens.pop_back();
+  beam.log_probs.pop_back();
+  if (wanted_.return_generation_logits) beam.logits.resize(beam.tokens.size() * vocabulary_);
+  return kEndId;
 }
 
 executor::Result Outputs::cut_short() {
@@ -49,11 +54,9 @@ executor::Result Outputs::cut_short() {
 }
 
 executor::Result Outputs::take(bool is_final) {
-  executor::Result result{.is_final = is_final};
-  if (!context_logits_.empty()) {
-    const int64_t rows = std::ssize(context_logits_) / vocabulary_;
-    result.context_logits = HostTensor::of({rows, vocabulary_}, std::exchange(context_logits_, {}));
-  }
+  executor::Result result{.is_final = is_final, .context_logits = context_logits_};
+  if (!repeats_) context_logits_.reset();
+  taken_ = tokens_generated();
   if (wanted_.return_generation_logits) result.generation_logits = take_generation_logits();
   if (wanted_.return_log_probs) {
     result.log_probs.emplace();
@@ -68,7 +71,7 @@ executor::Result Outputs::take(bool is_final) {
       result.cum_log_probs->push_back(beam.cum_log_prob);
     }
     beam.tokens.clear();
-    beam.log_probs.clear();
+    if (!repeats_) beam.log_probs.clear();
   }
   return result;
 }

@@ -17,11 +17,16 @@ void StepFeed::add(Update update) {
 }
 
 void StepFeed::end_step(const StepReport& step) {
-  {
-    const std::lock_guard lock(mutex_);
-    steps_.push_back({std::exchange(since_last_step_, {}), step});
-  }
+  std::unique_lock lock(mutex_);
+  steps_.push_back({std::exchange(since_last_step_, {}), step});
   changed_.notify_one();
+  taken_.wait(lock, [this] { return closed_ || steps_.size() < kMaxSteps; });
+}
+
+void StepFeed::close() {
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  taken_.notify_one();
 }
 
 void StepFeed::wake() {
@@ -40,6 +45,7 @@ StepFeed::Batch StepFeed::take(std::chrono::milliseconds patience) {
   if (steps_.empty()) return {.updates = std::exchange(since_last_step_, {})};
   Batch oldest = std::move(steps_.front());
   steps_.pop_front();
+  taken_.notify_one();
   return oldest;
 }
 

@@ -1,4 +1,4 @@
-// Carries what the engine's thread reports, which must not wait, to a thread that takes one step at a time.
+// Carries what the engine's thread reports to a thread that takes one step at a time.
 #pragma once
 
 #include <condition_variable>
@@ -12,7 +12,6 @@
 
 namespace baton {
 
-/// It holds at most what the open requests have been allowed to generate.
 class StepFeed {
  public:
   struct Update {
@@ -25,8 +24,15 @@ class StepFeed {
     std::optional<StepReport> step;  // they came with it
   };
 
+  /// Enough to hide a pause of the taker's. A new request's first token queues behind so many steps.
+  static constexpr size_t kMaxSteps = 16;
+
   void add(Update update);
+  /// Holds up the engine while the feed is full. The wait is for the program's own callback, so it has no
+  /// deadline.
   void end_step(const StepReport& step);
+  /// No more will be taken, and nothing waits for that.
+  void close();
   /// Makes the present `take` return, or the next.
   void wake();
 
@@ -35,11 +41,11 @@ class StepFeed {
 
  private:
   std::mutex mutex_;
-  std::condition_variable changed_;
+  std::condition_variable changed_, taken_;
   std::deque<Batch> steps_;
   std::vector<Update> since_last_step_;
   Clock::time_point first_came_;  // of those
-  bool woken_ = false;
+  bool woken_ = false, closed_ = false;
 };
 
 }  // namespace baton

@@ -22,6 +22,7 @@ ONLY_NEW = tle.OutputConfig(return_log_probs=True, exclude_input_from_output=Tru
 
 
 def only_42(request_id, logits, ids, stream):
+    assert stream == 0
     logits[..., 42] = 1e4
 
 
@@ -73,6 +74,9 @@ def test_a_stream_is_awaited_in_every_way(executor, greedy):
     assert executor.get_num_responses_ready() == 0
     with pytest.raises(ValueError, match=str(id)):
         executor.await_responses(id)
+    assert executor.await_responses([id], minute) == [[]]
+    with pytest.raises(ValueError, match="id is -1"):
+        executor.await_responses(-1)
 
 
 def test_words_biases_logits_beams_and_post_processors(executor, greedy):
@@ -93,7 +97,7 @@ def test_words_biases_logits_beams_and_post_processors(executor, greedy):
     )
     assert (stopped.output_token_ids, stopped.finish_reasons) == ([ids[:3]], [tle.FinishReason.STOP_WORDS])
     assert banned.output_token_ids != [ids[:1]]
-    assert ended.finish_reasons == [tle.FinishReason.END_ID]
+    assert (ended.output_token_ids, ended.finish_reasons) == ([[]], [tle.FinishReason.END_ID])
     assert (biased.output_token_ids, edited.output_token_ids) == ([[77, 77]], [[42, 42]])
     assert logits.context_logits.shape == (33, 320)
     assert logits.generation_logits.argmax(-1).tolist() == [ids]

@@ -74,6 +74,22 @@ def test_a_stream_has_a_response_for_each_token(driver, greedy):
     assert [response.ids for response in driver.all(1)] == [[token] for token in greedy["ids"]]
 
 
+def test_the_end_id_is_not_output_and_counts_only_in_the_sum_of_logprobs(driver, greedy):
+    ids, logprobs = greedy["ids"], greedy["logprobs"]
+    count = next(at for at in range(2, 12) if ids[at] not in ids[:at])
+    options = {"end_id": ids[count], "return_log_probs": True, "return_generation_logits": True}
+    (whole,) = driver.run(request(1, PROMPT, 12, **options))
+    assert whole.tensors["output_ids"].tolist() == [[PROMPT + ids[:count]]]
+    assert whole.tensors["sequence_length"].tolist() == [[len(PROMPT) + count]]
+    assert whole.tensors["output_log_probs"].tolist() == [[logprobs[:count]]]
+    assert whole.tensors["generation_logits"].argmax(-1).tolist() == [[ids[:count]]]
+    assert whole.tensors["cum_log_probs"].item() == pytest.approx(sum(logprobs[: count + 1]))
+    driver.waiting.append(request(1, PROMPT, 12, is_streaming=True, **options))
+    stream = driver.all(1)
+    assert [response.ids for response in stream] == [[token] for token in ids[:count]] + [[]]
+    assert stream[-1].tensors["generation_logits"].shape == (1, 1, 0, 320)
+
+
 def test_logits_and_beams_come_in_their_shapes(driver, llama, greedy):
     (plain,) = driver.run(request(1, PROMPT, 12, return_context_logits=True, return_generation_logits=True))
     assert plain.tensors["context_logits"].shape == (1, 33, 320)

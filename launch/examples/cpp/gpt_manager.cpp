@@ -32,6 +32,7 @@ std::string stream(const std::string& model, const std::vector<int32_t>& prompt)
                            const std::string& error) {
     failure = error;
     for (const auto& [tensor, name] : tensors) {
+      if (tensor.size() == 0) continue;  // after a stop signal or the end_id, there is no token
       if (name == names::kOutputIds) std::printf("token %d", tensor.values<int32_t>()[0]);
       if (name == names::kOutputLogProbs) std::printf(" logprob %.9g\n", tensor.values<float>()[0]);
     }

@@ -1,4 +1,6 @@
 baton_test(library_test SOURCES executor_test.cpp gpt_manager_test.cpp LINK baton::baton)
+baton_test(mailbox_test SOURCES mailbox_test.cpp ${PROJECT_SOURCE_DIR}/launch/library/mailbox.cpp
+           LINK baton::baton baton_common)
 
 # For tests/e2e/test_library.py.
 add_executable(library_host host.cpp)

@@ -56,7 +56,7 @@ TEST_F(Enqueued, AStreamAddsUpToTheWholeResult) {
   Request request{.input_token_ids = kPrompt,
                   .max_new_tokens = 5,
                   .sampling_config = {.top_k = 50, .random_seed = 3},
-                  .output_config = {.return_log_probs = true}};
+                  .output_config = {.return_log_probs = true, .return_context_logits = true}};
   const Result whole = run(request);
   EXPECT_THAT(whole.finish_reasons, ElementsAre(FinishReason::kLength));
   request.streaming = true;
@@ -65,7 +65,10 @@ TEST_F(Enqueued, AStreamAddsUpToTheWholeResult) {
   std::vector<float> log_probs;
   for (const Response& response : stream) {
     tokens.push_back(response.result.output_token_ids.at(0).at(0));
-    log_probs.push_back(response.result.log_probs->at(0).at(0));
+    log_probs.push_back(response.result.log_probs->at(0).back());
+    EXPECT_THAT(*response.result.log_probs, ElementsAre(log_probs));
+    EXPECT_TRUE(
+        std::ranges::equal(response.result.context_logits.value().bytes(), whole.context_logits->bytes()));
   }
   EXPECT_THAT(whole.output_token_ids, ElementsAre(tokens));
   EXPECT_THAT(*whole.log_probs, ElementsAre(log_probs));
@@ -75,7 +78,7 @@ TEST_F(Enqueued, AStreamAddsUpToTheWholeResult) {
   request.output_config = {.exclude_input_from_output = true};
   request.end_id = tokens[5];
   const Result ended = run(request);
-  EXPECT_THAT(ended.output_token_ids, ElementsAre(Tokens{tokens[5]}));
+  EXPECT_THAT(ended.output_token_ids, ElementsAre(Tokens()));
   EXPECT_THAT(ended.finish_reasons, ElementsAre(FinishReason::kEndId));
   EXPECT_FALSE(ended.log_probs || ended.context_logits || ended.generation_logits);
 }
@@ -115,6 +118,7 @@ TEST_F(Enqueued, AWaitEndsAtItsTimeoutOrHookAndACancelKeepsTheTokens) {
   EXPECT_THAT(cancelled.result.finish_reasons, ElementsAre(FinishReason::kCancelled));
   EXPECT_GT(cancelled.result.output_token_ids.at(0).size(), kPrompt.size());
   EXPECT_THAT([&] { model->await_responses(ids[0]); }, throws<std::invalid_argument>("taken already"));
+  EXPECT_THAT(model->await_responses(ids), ElementsAre(testing::IsEmpty(), testing::SizeIs(testing::Ge(2))));
 }
 
 TEST_F(Enqueued, CancelledBeamsAreTheBestSoFar) {

@@ -162,8 +162,8 @@ TEST_F(Manager, WordsAndTheEndIdShapeTheOutput) {
   EXPECT_EQ(output({{kStopWordsList, words}}), Ids(plain.begin(), plain.begin() + 4));
   const Ids censored = output({{kBadWordsList, words}});
   EXPECT_EQ(std::ranges::mismatch(censored, plain).in1 - censored.begin(), 3);
-  EXPECT_EQ(output({{kEndId, HostTensor::scalar(plain[2])}}), Ids(plain.begin(), plain.begin() + 3));
-  EXPECT_GT(output({{kEndId, HostTensor::scalar(plain[2])}, {kMinLength, HostTensor::scalar(4)}}).size(), 4);
+  EXPECT_EQ(output({{kEndId, HostTensor::scalar(plain[2])}}), Ids(plain.begin(), plain.begin() + 2));
+  EXPECT_GT(output({{kEndId, HostTensor::scalar(plain[2])}, {kMinLength, HostTensor::scalar(4)}}).size(), 3);
   EXPECT_EQ(
       output({{kEndId, HostTensor::scalar(-1)}, {kDraftInputIds, HostTensor::of<int32_t>({2}, {1, 2})}}),
       plain);
@@ -212,8 +212,8 @@ TEST_F(Manager, ShorterBeamsArePadded) {
   const auto lengths = answer.tensors.at(kSequenceLength).values<int32_t>();
   const int longest = std::ranges::max(lengths);
   ASSERT_THAT(answer.shape(kOutputIds), ElementsAre(1, 3, longest));
-  ASSERT_EQ(lengths[0], 6);
-  ASSERT_GT(longest, 6);
+  ASSERT_EQ(lengths[0], 5);
+  ASSERT_GT(longest, 5);
   EXPECT_EQ(answer.ids()[longest - 1], -7);
 }
 
@@ -291,6 +291,32 @@ TEST_F(Manager, CallbacksThatThrowAreLoggedAndEndOnlyTheirOwnRequest) {
                                   HasSubstr("poll_stop_signal threw"),
                                   HasSubstr("return_batch_manager_stats threw: no stats")));
   EXPECT_EQ(std::ranges::count(log, '\n'), 4);
+}
+
+TEST_F(Manager, TheEngineWaitsForSlowCallbacksSoANewRequestIsNotFarBehind) {
+  int streamed = 0;
+  std::atomic<int> streamed_at_answer = 0;
+  on_response = [&](uint64_t id, const Answer&) {
+    if (id == 2) streamed_at_answer = streamed;
+    if (id != 1 || ++streamed > 1) return;
+    std::this_thread::sleep_for(500ms);  // enough for hundreds of steps
+    send({request(2, 1)});
+  };
+  start();
+  send({request(1, 1000, {}, true)});
+  await(2);
+  manager->shutdown(0ms);
+  EXPECT_LE(streamed_at_answer, 24);
+}
+
+TEST_F(Manager, AShutdownReleasesAnEngineThatWaitsForTheCallbacks) {
+  on_response = [this](uint64_t, const Answer&) {
+    std::this_thread::sleep_for(100ms);
+    manager->shutdown(0ms);
+  };
+  start();
+  send({request(1, 1000, {}, true)});
+  EXPECT_THAT(await(1).back().error, HasSubstr("shut down"));
 }
 
 TEST_F(Manager, AStoppedRequestHasItsTokensSoFarAndFreesItsIdAndBlocks) {

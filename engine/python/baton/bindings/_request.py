@@ -9,6 +9,7 @@ from baton.bindings._tensors import (
     LogitsPostProcessor,
     Tensor,
     adapt_post_processor,
+    default_stream,
     from_parts,
     to_native,
     to_parts,
@@ -135,7 +136,8 @@ class InferenceRequest:
 
     def _for_native(self) -> tuple[Any, ...]:
         tensors = {name: to_native(tensor, name) for name, tensor in self._tensors.items()}
-        edit = None if self._post_processor is None else adapt_post_processor(self._post_processor)
+        function = self._post_processor
+        edit = None if function is None else adapt_post_processor(function, default_stream())
         return self._id, tensors, bool(self.is_streaming), edit
 
     def __getstate__(self) -> tuple[Any, ...]:

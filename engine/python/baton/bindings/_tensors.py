@@ -13,7 +13,7 @@ Tensor: TypeAlias = Any
 """In: torch's, numpy's or anything with __dlpack__. Out: torch's if it is loaded, or numpy's."""
 
 LogitsPostProcessor: TypeAlias = Callable[[int, Tensor, list[list[int]], Any], object]
-"""f(req_id, logits, ids, stream). The logits are in host memory, so `stream` is None."""
+"""f(req_id, logits, ids, stream). The logits are in host memory, so nothing needs `stream`."""
 
 
 Parts: TypeAlias = tuple[str, tuple[int, ...], bytes]
@@ -60,8 +60,18 @@ def _as_users_tensor(array: Any) -> Tensor:
     return from_numpy(array) if from_numpy else array
 
 
-def adapt_post_processor(function: LogitsPostProcessor) -> Callable[..., None]:
+def default_stream() -> object:
+    """torch's, if it is loaded: post-processors for TensorRT-LLM enter the stream that they are given."""
+    torch = sys.modules.get("torch")
+    if not torch or not hasattr(torch, "Stream") or not hasattr(torch, "cuda"):
+        return None
+    if torch.cuda.is_available():
+        return torch.Stream(stream_id=0, device_index=0, device_type=1)  # so it needs no CUDA context
+    return torch.Stream(device="cpu")
+
+
+def adapt_post_processor(function: LogitsPostProcessor, stream: object) -> Callable[..., None]:
     def edit(request_id: int, logits: _native.Tensor, ids: list[list[int]]) -> None:
-        function(request_id, from_native(logits), ids, None)
+        function(request_id, from_native(logits), ids, stream)
 
     return edit

@@ -1,7 +1,6 @@
 """Executor: the library's class, with Python's values."""
 
 import dataclasses
-import operator
 import os
 import threading
 import weakref
@@ -11,6 +10,7 @@ from typing import Any, overload
 
 from baton import _native
 from baton._lifetime import close_at_exit
+from baton.bindings._request import as_request_id
 from baton.bindings._tensors import adapt_post_processor, from_native, to_native
 from baton.bindings.executor._config import BatchingType, ExecutorConfig, ModelType
 from baton.bindings.executor._request import FinishReason, Request, Response, Result
@@ -75,7 +75,7 @@ class Executor:
         _check(config)
         # The library holds them weakly: the garbage collector cannot see a cycle that passes through C++.
         given = config.logits_post_processor_map or {}
-        self._processors = {name: adapt_post_processor(function) for name, function in given.items()}
+        self._processors = {name: adapt_post_processor(function, 0) for name, function in given.items()}
         proxies: dict[str, Any] = {
             name: weakref.proxy(function) for name, function in self._processors.items()
         }
@@ -105,7 +105,7 @@ class Executor:
 
     def cancel_request(self, id: int) -> None:
         """The request gets a final response, with its tokens so far and no error."""
-        self._executor.cancel(id)
+        self._executor.cancel(as_request_id(id, "id"))
 
     @overload
     def await_responses(self, timeout: Timeout = None) -> list[Response]: ...
@@ -160,8 +160,10 @@ class Executor:
     ) -> list[Response] | list[list[Response]]:
         if isinstance(id, Iterable):
             id, ids = None, list(id)
+        id = None if id is None else as_request_id(id, "id")
+        ids = None if ids is None else [as_request_id(each, "an id") for each in ids]
         seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-        groups = self._executor.await_responses(ids if id is None else [operator.index(id)], seconds)
+        groups = self._executor.await_responses(id, ids, seconds)
         responses = [[self._read_response(*parts) for parts in group] for group in groups]
         return responses[0] if ids is None else responses
 

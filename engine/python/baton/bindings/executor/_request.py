@@ -95,8 +95,9 @@ class FinishReason(IntEnum):
 
 @dataclass(slots=True)
 class Result:
-    """Lists have an entry for each beam, best first. In a stream, all but `cum_log_probs` hold what is new.
+    """Lists have an entry for each beam, best first. The tokens do not include `end_id`.
 
+    In a stream, the tokens and their logits are only the new ones, and `log_probs` has all so far.
     `context_logits` is [prompt, vocabulary], and `generation_logits` [beams, new tokens, vocabulary].
     """
 
