@@ -81,8 +81,8 @@ struct Unpacked {
       for (int64_t panel = 0; panel < 2; ++panel, lines += From::kBytes) {
         BATON_UNROLL
         for (int c = 0; c < From::kColumns; ++c)
-          From::load(lines, c).store(to +
-                                     int64_t{(c / kColumns * 2 + panel) * kColumns + c % kColumns} * kLanes);
+          From::load(lines, c).store(to + ((int64_t{c} / kColumns * 2 + panel) * kColumns + c % kColumns) *
+                                              kLanes);
       }
       to += int64_t{From::kColumns} * kPairLanes;
     }

@@ -89,7 +89,7 @@ template <class B, int kRows>
     BATON_UNROLL
     for (int64_t line = 0; line < kStepLines; line += 2) {
       if (line % 4 == 0) __builtin_prefetch(next += stride, 0, 2);
-      if (line < 2 * kRows) __builtin_prefetch(levels + 2 * x.step_stride() + line / 2 * kLineBytes);
+      if (line / 2 < kRows) __builtin_prefetch(levels + 2 * x.step_stride() + line / 2 * kLineBytes);
       // Not const, or g++ 12 keeps them in memory.
       B even = B::load(step + line * kLineBytes), odd = B::load(step + (line + 1) * kLineBytes);
       BATON_UNROLL
