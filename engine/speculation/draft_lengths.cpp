@@ -1,7 +1,7 @@
 #include "engine/speculation/draft_lengths.h"
 
 #include <algorithm>
-#include <functional>
+#include <tuple>
 
 namespace baton {
 namespace {
@@ -27,7 +27,8 @@ std::vector<Candidate> rank_candidates(std::span<const Bid> bids, int decodes, c
     for (int i = 0; i < std::ssize(offer.chances); ++i)
       candidates.push_back({offer.chances[i], bid, i + 1, i == 0 ? toll : 0});
   }
-  std::ranges::stable_sort(candidates, std::greater(), &Candidate::chance);
+  std::ranges::sort(candidates, {},
+                    [](const Candidate& one) { return std::tuple(-one.chance, one.depth, one.bid); });
   return candidates;
 }
 

@@ -85,6 +85,15 @@ def test_equal_bits_on_three_ranks_with_chunks_and_preemption(serve, method):
     assert_drafts_met_both_fates(server)
 
 
+@pytest.mark.parametrize("method", ["draft_model", "mtp"])
+def test_equal_bits_with_an_int8_cache_and_quantised_weights(serve, method):
+    light = ["--kv-cache-dtype", "int8", "--quantization", "wint8"]
+    server = serve(TARGET, *drafting(METHODS[method]), *light)
+    expected = run_alone(TARGET, light, PROMPTS, SETTINGS)[0]
+    assert_equal_bits(generate_together(server, PROMPTS, SETTINGS), expected)
+    assert_drafts_met_both_fates(server)
+
+
 def test_a_twin_is_always_right_so_its_kv_and_random_numbers_are(serve):
     server = serve(TARGET, *drafting(TWIN), *PRESSURE)
     assert_equal_bits_under_pressure(server, plain_outputs(), PROMPTS, SETTINGS)
@@ -264,3 +273,14 @@ def test_equal_bits_on_gpus_with_graphs(tmp_path, keys, ranks):
         assert server.metric(ACCEPTED) > 0
         assert keys != TWIN or server.metric(ACCEPTED) == server.metric(DRAFTED)
         assert count(trace.news(server), "graph ") >= 3
+
+
+@needs_plugin
+@needs_simulator
+def test_the_drafters_kv_comes_back_from_the_swap_space():
+    flags = ["--num-gpu-blocks-override", 4, "--max-model-len", 64, "--swap-space", 0.001]
+    with GpuServer(TARGET, *drafting(TWIN), *flags) as server:
+        first, _, again = (generate(server, [random_ids(50, seed)], max_tokens=7) for seed in (1, 2, 1))
+        assert again == first
+        assert server.metric("baton:swapped_in_blocks_total") > 0
+        assert server.metric(ACCEPTED) == server.metric(DRAFTED) > 0
