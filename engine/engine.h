@@ -31,7 +31,8 @@ struct StepReport {
   int blocks = 0, held_blocks = 0, block_size = 0;
 };
 
-/// As an UpdateCallback. It comes after all of the step's updates.
+/// Called on the engine's thread, after all of the step's updates. While it blocks, no further step is
+/// planned.
 using StepCallback = std::function<void(const StepReport&)>;
 
 class Engine {
