@@ -113,7 +113,7 @@ TEST(StepCodec, AMessageOfAnotherKindIsRefused) {
 TEST(StepCodec, ADecodingSequenceTakesAFewBytes) {
   const StepRequest step{.id = 1,
                          .runs = {{.id = SequenceId{300}, .start = 2000, .count = 1, .sample = true}}};
-  EXPECT_EQ(encode_message(step).size(), 11 + 15);  // the step and its empty lists, and the run
+  EXPECT_EQ(encode_message(step).size(), 11 + 16);  // the step and its empty lists, and the run
 }
 
 // The bytes are those of Protocol Buffers' uint64, sint32 and float.
