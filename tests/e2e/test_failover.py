@@ -172,7 +172,9 @@ def test_S26_workers_that_keep_dying_end_the_server_with_the_reason(serve, endle
             with contextlib.suppress(OSError):
                 for children in Path(f"/proc/{server.pid}/task").glob("*/children"):
                     for pid in children.read_text().split():
-                        end(int(pid))
+                        # Another child is LeakSanitizer's, which the server waits for as it exits.
+                        if b"--rank" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                            end(int(pid))
         assert "the workers keep dying" in rest.result()[-1]["error"]["message"]
     assert server.wait() == 1
     [error] = errors_in(server.log)
