@@ -252,7 +252,8 @@ def test_equal_bits_after_preemption_and_a_killed_worker(serve, plain):
         before = server.metric(PREEMPTIONS)
         while server.metric(PREEMPTIONS) == before and "CLS" not in flags[1]:  # whose one row cannot be cut
             batch = pool.submit(embed, server, PROMPTS[-1:] * 10)
-            while not batch.done():
+            # Urgent inputs that went on coming could starve the batch.
+            while not batch.done() and server.metric(PREEMPTIONS) == before:
                 assert embed(server, PROMPTS[2], priority=-1) == vectors[2:3]
             assert batch.result() == vectors[-1:] * 10
 
