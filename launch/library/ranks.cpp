@@ -1,10 +1,7 @@
 #include "launch/library/ranks.h"
 
 #include <dlfcn.h>
-#include <unistd.h>
 
-#include <array>
-#include <climits>
 #include <set>
 
 #include "comm/local_socket.h"
@@ -37,12 +34,6 @@ struct StartReport {
   bool bad_input = false;
 };
 BATON_WIRE_FIELDS(StartReport, error, bad_input)
-
-std::string host_name() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  if (::gethostname(name.data(), name.size() - 1) != 0) throw_errno("cannot read the host's name");
-  return name.data();
-}
 
 std::vector<std::string> gather(ProcessGroup& group, const std::string& own) {
   std::vector<size_t> sizes(group.size());
@@ -84,7 +75,7 @@ Ranks Ranks::meet(const StartOptions& options) {
   ranks.size_ = launch->size;
 
   std::optional<LocalListener> listener;
-  const Card own{host_name(), allowed_cpus(), ranks.leads() ? listener.emplace().name() : ""};
+  const Card own{mpi::host_name(), allowed_cpus(), ranks.leads() ? listener.emplace().name() : ""};
   std::vector<Card> cards;
   std::set<int> cpus;
   for (const std::string& bytes : gather(*group, wire::encode(own))) {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <climits>
 #include <cstdlib>
 #include <future>
 #include <numeric>
@@ -15,6 +14,7 @@
 #include "common/log.h"
 #include "common/placement.h"
 #include "launch/mpi/file_digests.h"
+#include "launch/mpi/launcher.h"
 #include "launch/mpi/roll_call.h"
 #include "worker/loader/model_loader.h"
 #include "worker/process/local_line.h"
@@ -25,12 +25,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kMostCpus = 8192, kMostGpus = 64;
-
-std::string host_name() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  ::gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
 
 /// A thread that asks for every CPU gets those of its container.
 int unbound_cores() {

@@ -4,6 +4,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <array>
+#include <climits>
 #include <csignal>
 #include <cstdlib>
 
@@ -75,6 +77,12 @@ ControlSocket fork_engine_and_become_rank(const Launch& launch) {
   ::fcntl(ranks_end.descriptor(), F_SETFD, 0);
   become_rank(
       0, {"--engine-pid", std::to_string(engine), "--engine-line", std::to_string(ranks_end.descriptor())});
+}
+
+std::string host_name() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  if (::gethostname(name.data(), name.size() - 1) != 0) throw_errno("cannot read the host's name");
+  return name.data();
 }
 
 }  // namespace baton::mpi

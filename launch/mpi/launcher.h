@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <string>
 
 #include "comm/control_socket.h"
 #include "comm/process_group.h"
@@ -30,5 +31,8 @@ void check_same_job(const Launch& launch, const ProcessGroup& world);
 /// Turns this process into `baton worker --rank N`. Rank 0 first forks the engine, in which alone it returns,
 /// with the line between the two. No other thread may exist yet.
 ControlSocket fork_engine_and_become_rank(const Launch& launch);
+
+/// What the ranks of a job tell their hosts apart by.
+std::string host_name();
 
 }  // namespace baton::mpi
