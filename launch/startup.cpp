@@ -50,9 +50,10 @@ PreparedModel prepare_model(const Config& whole, int replicas, const GpuSurvey& 
   const std::filesystem::path folder =
       absolute(make_model_loader(whole)->download_model([&stop] { return stop.stop_requested(); }));
   std::shared_ptr<const ServedModel> model = read_model(whole, folder, stop);
-  Config config = settle(whole, *model);
-  if (std::string& drafter = config.speculative.model; !drafter.empty())
+  Config located = whole;  // so that settling it asks the hub nothing
+  if (std::string& drafter = located.speculative.model; !drafter.empty())
     drafter = absolute(fetch_drafter(whole));
+  Config config = settle(std::move(located), *model);
   config.device.device = choose_device(all_ranks, gpus, model->spec);
   return {std::move(config), std::move(model)};
 }
