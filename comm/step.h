@@ -121,8 +121,8 @@ struct RunOutput {
   /// harmless.
   bool stuck = false;
   int guessed = 0;  // the drafts that were made for Run::guesses
-  int drafter_lag =
-      0;  // with `sample`: the rows that the drafter had yet to compute, after its work in this step
+  /// With `sample`: the rows that the drafter had yet to compute, after its work in this step.
+  int drafter_lag = 0;
 
   bool operator==(const RunOutput&) const = default;
 };

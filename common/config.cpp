@@ -149,6 +149,10 @@ std::chrono::milliseconds ParallelConfig::peer_timeout() const {
   return std::chrono::ceil<std::chrono::milliseconds>(2 * stall_timeout_seconds * 1s) + 10s;
 }
 
+int SpeculativeConfig::draft_limit() const {
+  return method == "none" ? 0 : max_drafts.value_or(on_workers() ? 5 : 15);
+}
+
 void Config::check() const {
   check_model(model);
   check_cache(cache);

@@ -127,7 +127,20 @@ struct SpeculativeConfig {
 
   /// Whether the drafter is a network, which the workers run.
   bool on_workers() const { return method == "draft_model" || method == "mtp"; }
-  int draft_limit() const { return method == "none" ? 0 : max_drafts.value_or(on_workers() ? 5 : 15); }
+  int draft_limit() const;
+};
+
+struct OutputFormConfig {
+  std::string reasoning_parser = "auto";  // from the chat template; or none, or a parser's name
+  std::string tool_call_parser = "auto";  // likewise
+  bool any_whitespace = true;             // false: constrained JSON has one fixed layout
+  double grammar_timeout_seconds = 10;    // for one to compile
+};
+
+struct ObservabilityConfig {
+  std::string log_format = "text";     // or json
+  double stats_interval_seconds = 10;  // between lines on throughput; 0: none
+  std::string timeline;                // a file for the processes' trace events; empty: none
 };
 
 struct GraphConfig {
@@ -151,6 +164,8 @@ struct Config {
   GraphConfig graph;
   QuantizationConfig quantization;
   PoolingConfig pooling;
+  OutputFormConfig output;
+  ObservabilityConfig observability;
   std::string log_level = "info";
 
   /// Throws InputError naming the flag of the first value, or combination, that cannot work.

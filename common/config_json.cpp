@@ -10,7 +10,7 @@ namespace {
 /// Calls visit(key, member) for every option. The bindings do not compile once a part has gained a member.
 void for_each_option(auto& config, auto&& visit) {
   auto& [model, load, device, cache, scheduler, parallel, splitwise, speculative, graph, quantization,
-         pooling, log_level] = config;
+         pooling, output, observability, log_level] = config;
   auto& [name, tokenizer, revision, served_model_names, dtype, max_model_len, chat_template,
          generation_config, max_logprobs, logprobs_mode, seed] = model;
   visit("model.model", name);
@@ -84,6 +84,15 @@ void for_each_option(auto& config, auto&& visit) {
   visit("speculative.quantization", drafter_quantization);
   visit("speculative.ignored", ignored);
   visit("speculative.size", drafter_size);
+  auto& [reasoning_parser, tool_call_parser, any_whitespace, grammar_timeout_seconds] = output;
+  visit("output.reasoning_parser", reasoning_parser);
+  visit("output.tool_call_parser", tool_call_parser);
+  visit("output.any_whitespace", any_whitespace);
+  visit("output.grammar_timeout_seconds", grammar_timeout_seconds);
+  auto& [log_format, stats_interval_seconds, timeline] = observability;
+  visit("observability.log_format", log_format);
+  visit("observability.stats_interval_seconds", stats_interval_seconds);
+  visit("observability.timeline", timeline);
   auto& [use_cudagraph, capture_sizes] = graph;
   visit("graph.use_cudagraph", use_cudagraph);
   visit("graph.capture_sizes", capture_sizes);

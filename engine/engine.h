@@ -15,6 +15,7 @@
 
 namespace baton {
 
+class GuideMaker;
 class WeightSeat;
 
 enum class RequestHandle : uint64_t {};
@@ -60,6 +61,9 @@ class Engine {
 
   /// Null without LoadConfig::dynamic. A WeightControl (engine/weights/weight_control.h) works through it.
   WeightSeat* weight_seat() const;
+
+  /// Makes a Request::guide, on any thread but the engine's.
+  GuideMaker& guides() const;
 
   /// A seed for a request that came without one.
   uint64_t fresh_seed();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -12,6 +13,8 @@
 #include "engine/text/text_options.h"
 
 namespace baton {
+
+class Guide;
 
 /// What one choice had produced, and its client had received, before the request moved here.
 /// Updates then hold the tokens and the text that follow. A choice that `output` ends reports its finish
@@ -36,8 +39,8 @@ struct BeamSearch {
   enum class Stopping { kEarly, kLikely, kNever };
 
   int width = 1;
-  double length_penalty =
-      1;  // a beam's score is the sum of its logprobs over its output's length to this power
+  /// A beam's score is the sum of its logprobs over its output's length to this power.
+  double length_penalty = 1;
   Stopping stopping = Stopping::kLikely;
 };
 
@@ -72,6 +75,9 @@ struct Request {
   bool edit_logits = false;
   /// Guesses at the first tokens of the output, which are verified along with the prompt. They change no bit.
   std::vector<Token> drafts;
+  /// Says which tokens each choice may take next. It never changes, and any engine of the model makes the
+  /// same.
+  std::shared_ptr<const Guide> guide;
 };
 
 enum class FinishReason { kStop, kLength, kAbort };

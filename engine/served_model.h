@@ -31,8 +31,9 @@ struct ServedModel {
   std::vector<Token> eos_tokens;  // those of config.json, generation_config.json and the tokenizer
   SamplingDefaults defaults;
   std::string spec_fingerprint;
-  std::optional<Pooling> pooling;  // set: the model gives embeddings, and generates nothing
-  bool lower_case = false;         // text to embed is lower-cased first
+  std::optional<Pooling> pooling;                  // set: the model gives embeddings, and generates nothing
+  bool lower_case = false;                         // text to embed is lower-cased first
+  std::string reasoning_parser, tool_call_parser;  // as named, or as the template suggests; empty: none
 
   /// Ids below this may be sampled: the smaller of the tokenizer's size and the model's.
   int sampled_vocabulary() const {

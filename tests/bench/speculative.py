@@ -146,6 +146,9 @@ def main() -> None:
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--tokens", type=int, default=128)
+    parser.add_argument(
+        "--keys", type=json.loads, default={}, help="more keys of --speculative-config, as JSON"
+    )
     arguments, flags = parser.parse_known_args()
     flags.append("--no-enable-prefix-caching")  # so that every round computes its prompt
     print(
@@ -156,7 +159,8 @@ def main() -> None:
         plain = Server(arguments.model, *flags)
         stack.callback(plain.stop)
         for drafter in arguments.drafters:
-            drafting = Server(arguments.model, *flags, "--speculative-config", json.dumps(DRAFTERS[drafter]))
+            config = json.dumps(DRAFTERS[drafter] | arguments.keys)
+            drafting = Server(arguments.model, *flags, "--speculative-config", config)
             stack.callback(drafting.stop)
             for name in arguments.workloads:
                 figures = compare(plain, drafting, WORKLOADS[name], arguments.rounds, arguments.tokens)
