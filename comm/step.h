@@ -131,6 +131,8 @@ struct ModelRunnerOutput {
   uint64_t step = 0;
   std::vector<RunOutput> runs;  // one for each of StepRequest::runs, in order
   int64_t drafter_micros = 0;   // the time that Run::guesses took
+  /// It only tells the guesses, as each run's `tokens`, since their masks depend on them.
+  bool preview = false;
 
   bool operator==(const ModelRunnerOutput&) const = default;
 };

@@ -16,7 +16,7 @@ BATON_WIRE_FIELDS(Run, id, start, count, first_new_block, new_blocks, sample, dr
 BATON_WIRE_FIELDS(StepRequest, id, transfers, released, admitted, copies, runs)
 BATON_WIRE_FIELDS(StepMasks, step, allowed)
 BATON_WIRE_FIELDS(RunOutput, id, tokens, prompt, logits, hidden, stuck, guessed, drafter_lag)
-BATON_WIRE_FIELDS(ModelRunnerOutput, step, runs, drafter_micros)
+BATON_WIRE_FIELDS(ModelRunnerOutput, step, runs, drafter_micros, preview)
 
 namespace {
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 struct addrinfo;
+struct sockaddr;
 
 namespace baton {
 
@@ -18,11 +19,15 @@ inline bool is_wildcard(std::string_view host) { return host == "0.0.0.0" || hos
 
 /// "127.0.0.1:8000" or "[::1]:8000".
 std::string host_and_port(std::string_view host, int port);
+/// "::1" for "[::1]". Any other host stays as it is.
+std::string_view without_brackets(std::string_view host);
 
 using SocketAddress = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
 
 /// Throws InputError unless `host` is numeric.
 SocketAddress numeric_address(const std::string& host, int port);
+/// The host of a socket's address, numeric. Empty unless it is an IP address.
+std::string numeric_host(const sockaddr& address);
 
 /// Those at which other machines may reach this one: its IPv4 addresses or, if it has none, its IPv6 ones.
 std::vector<std::string> outward_addresses();

@@ -74,6 +74,10 @@ class Engine {
 
   /// Checks and queues. Returns nothing when the queue is full, and then never calls back.
   std::optional<RequestHandle> submit(Request request, UpdateCallback on_update);
+  /// The same. `on_seated` is called on the engine's thread, and must not block, as the request stops waiting
+  /// in the queue. It may be called again, or not at all if the request needs no step.
+  std::optional<RequestHandle> submit(Request request, UpdateCallback on_update,
+                                      std::function<void()> on_seated);
   /// Ends the request's open choices with kAbort. Does nothing once it has ended.
   void abort(RequestHandle handle);
   /// Answers the request's last LogitsToEdit, with as many logits. Does nothing once the request has ended.

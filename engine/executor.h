@@ -24,6 +24,7 @@ struct WorkerInfo {
   std::string weights_dtype;
   int swap_blocks = 0;   // that --swap-space holds
   PoolDescription pool;  // has no ranks unless there is a splitwise role
+  std::string program;   // the path of a `baton` of this build, on this host; empty if none is known
 };
 
 /// A worker died or stalled. The executor runs no more steps, unless its workers are replaced.
@@ -63,7 +64,8 @@ class Executor {
   /// Queues a step of any size, with fewer than kMaxStepsInFlight uncollected. Does not wait for it to run.
   /// A failure is reported by collect.
   virtual void submit(const StepRequest& step) = 0;
-  /// For a step with a masked run: after that step's submit, and before the next one's.
+  /// For a step with a masked run: after that step's submit, and before the next step or weight order. If a
+  /// masked run has guesses, collect gives the step's preview first, and then, after the masks, its output.
   virtual void submit_masks(const StepMasks& masks) = 0;
 
   /// Waits for the oldest uncollected step, as long as the workers make progress.
