@@ -24,8 +24,10 @@ class NgramIndex {
   int size() const { return static_cast<int>(tokens_.size()); }
   /// How many of the last tokens the match covers; 0 if there is none.
   int match_length() const { return matched_; }
-  /// The token `ahead` places after the match. Past the end of the text it repeats. Requires a match.
-  Token guess(int ahead) const { return tokens_[follower_ + ahead % (size() - follower_)]; }
+  /// The place just after the match. Requires a match.
+  int follower() const { return follower_; }
+  /// The token `ahead` of a place in the text. Past the text's end it repeats from there.
+  Token read(int place, int ahead) const { return tokens_[place + ahead % (size() - place)]; }
 
  private:
   /// Calls visit(n, slot) for each n-gram that ends before `end`, shortest first.

@@ -60,6 +60,7 @@ void StepCosts::compare(const TimedStep& fewer, const TimedStep& more) {
   auto& pieces = now.pieces;
   const bool from_plain = fewer.drafts == 0;
   if (from_plain) now.plain_evidence = std::min(now.plain_evidence + std::min(to, 1.0), kMostEvidence);
+  double least_slope = kMostSlope;
   for (int i = 0; i < kPieces; ++i) {
     Piece& piece = pieces[i];
     const double overlap = std::min(to, kBends[i + 1]) - std::max(from, kBends[i]);
@@ -70,8 +71,9 @@ void StepCosts::compare(const TimedStep& fewer, const TimedStep& more) {
           from_plain ? std::min(piece.evidence, kLeastEvidence + now.plain_evidence) : piece.evidence;
       piece.slope = std::clamp(piece.slope + error * weight / evidence, kLeastSlope, kMostSlope);
     } else if (i > 0 && piece.evidence == 0) {
-      piece.slope = pieces[i - 1].slope;
+      piece.slope = least_slope;
     }
+    least_slope = std::min(least_slope, piece.slope);
   }
 }
 

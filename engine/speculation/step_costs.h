@@ -42,7 +42,7 @@ class StepCosts {
 
   struct Piece {
     double slope = 0;
-    double evidence = 0;  // with none, it has the slope of the piece before
+    double evidence = 0;  // with none, it has the least slope of those before it
   };
   struct Load {
     std::array<Piece, kPieces> pieces;

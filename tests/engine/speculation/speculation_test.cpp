@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <numeric>
 #include <random>
 
 #include "engine/speculation/ngram_index.h"
@@ -22,7 +23,7 @@ TEST(NgramIndex, EveryMatchIsRealAndFewAreMissed) {
     if (index.match_length() == 0) continue;
     ++found;
     std::vector<Token> guessed(text.end() - index.match_length(), text.end());
-    guessed.push_back(index.guess(0));
+    guessed.push_back(index.read(index.follower(), 0));
     ASSERT_GE(index.match_length(), 3);
     ASSERT_FALSE(std::ranges::search(text, guessed).empty());
   }
@@ -33,8 +34,45 @@ TEST(NgramIndex, PrefersTheLongerMatchAndRepeatsPastTheEnd) {
   NgramIndex index(2, 4);
   for (const Token token : {1, 2, 3, 7, 9, 2, 3, 8, 1, 2, 3}) index.append(token);
   EXPECT_EQ(index.match_length(), 3);
-  EXPECT_EQ(index.guess(0), 7);
-  EXPECT_EQ(index.guess(8), 7);
+  EXPECT_EQ(index.read(index.follower(), 0), 7);
+  EXPECT_EQ(index.read(index.follower(), 8), 7);
+}
+
+/// What the n-gram drafter offers, where the prompt is 100 to 159 and the output has copied it up to 119.
+std::vector<Token> drafts_after(const std::vector<Token>& more) {
+  std::vector<Token> prompt(60);
+  std::iota(prompt.begin(), prompt.end(), 100);
+  std::vector<Token> output(prompt.begin(), prompt.begin() + 20);
+  output.insert(output.end(), more.begin(), more.end());
+  const DrafterFactory make = ngram_drafters({});
+  return make()->offer({.prompt = prompt, .output = output}, 2).tokens;
+}
+
+TEST(NgramDrafter, KeepsItsPlaceAcrossASmallEdit) {
+  using Tokens = std::vector<Token>;
+  EXPECT_EQ(drafts_after({7}), (Tokens{120, 121}));
+  EXPECT_EQ(drafts_after({7, 8, 120}), (Tokens{121, 122})) << "put in";
+  EXPECT_EQ(drafts_after({7, 121}), (Tokens{122, 123})) << "replaced";
+  EXPECT_EQ(drafts_after({123}), (Tokens{124, 125})) << "left out";
+  EXPECT_EQ(drafts_after({123, 120}), (Tokens{121, 122})) << "put in, and it looked left out";
+  EXPECT_EQ(drafts_after({1, 2, 3, 4, 5}), Tokens{}) << "another text";
+}
+
+TEST(NgramDrafter, OffersOnlyTokensOfItsTextHoweverThatIsEdited) {
+  std::mt19937 random(3);
+  const DrafterFactory make = ngram_drafters({});
+  const std::unique_ptr<Drafter> drafter = make();
+  std::vector<Token> text{0, 1, 2};
+  for (size_t source = 0; text.size() < 3000; ++source) {
+    if (random() % 12 == 0)
+      source = random() % 2 == 0 ? source + random() % 5 : text.size() - 1 - random() % 3;
+    source %= text.size();
+    text.push_back(random() % 15 == 0 ? static_cast<Token>(random() % 50) : Token{text[source]});
+    const std::span<const Token> all(text);
+    const Offer offer = drafter->offer({.prompt = all.first(3), .output = all.subspan(3)}, 6);
+    for (const Token token : offer.tokens) ASSERT_NE(std::ranges::find(text, token), text.end());
+    ASSERT_TRUE(std::ranges::is_sorted(offer.chances, std::greater()));
+  }
 }
 
 /// A machine and a text, on a clock of their own.
@@ -113,7 +151,7 @@ TEST(DraftLengths, FallToZeroWhereDraftsDoNotPay) {
     for (const double copied : {0.0, 0.4, 0.7}) {
       for (const double row_cost : {0.25, 1.0}) {
         World world{.streams = streams, .row_cost = row_cost, .copied = copied, .vocabulary = 6};
-        EXPECT_GT(gain(world), 0.97) << streams << " " << copied << " " << row_cost;
+        EXPECT_GT(gain(world), 0.98) << streams << " " << copied << " " << row_cost;
         world.method = "draft_model";
         world.pass_cost = 0.4;
         EXPECT_GT(gain(world), 0.96) << streams << " " << copied << " " << row_cost;
