@@ -133,7 +133,7 @@ void check_pooling(const PoolingConfig& pooling) {
 
 void check_speculative(const SpeculativeConfig& speculative) {
   check_choice("the method of --speculative-config", speculative.method,
-               {"none", "ngram", "draft_model", "mtp"});
+               {"none", "ngram", "draft_model", "mtp", "auto"});
   check_range("num_speculative_tokens of --speculative-config", speculative.max_drafts, 1, 64);
   check_range("the longest n-gram of --speculative-config", speculative.max_ngram, 1, 32);
   check_range("the shortest n-gram of --speculative-config", speculative.min_ngram, 1, speculative.max_ngram);

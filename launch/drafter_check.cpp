@@ -43,7 +43,7 @@ void check_vocabulary(const std::string& name, const std::filesystem::path& fold
 void check_drafter(const Config& config, const ServedModel& model, const std::stop_token& stop) {
   const SpeculativeConfig& speculative = config.speculative;
   if (speculative.method == "none") return;
-  if (model.pooling)
+  if (model.pooling && speculative.method != "auto")
     reject("--speculative-config has the method {}, but the model only embeds", speculative.method);
   for (const std::string& key : speculative.ignored)
     log::warning("{} of --speculative-config is ignored: {}", key, why_ignored(key));
@@ -53,6 +53,13 @@ void check_drafter(const Config& config, const ServedModel& model, const std::st
                                            : fetch_drafter(config, [&stop] { return stop.stop_requested(); });
   const ModelSpec spec = drafter_spec(config, model.spec);
   if (speculative.method == "draft_model") check_vocabulary(speculative.model, folder, spec, model);
+}
+
+// On a GPU, drafts keep steps from overlapping, and what that costs has not been measured.
+Config with_default_drafter(Config config, const ServedModel& model) {
+  if (std::string& method = config.speculative.method; method == "auto")
+    method = config.device.device == "cpu" && !model.pooling ? "ngram" : "none";
+  return config;
 }
 
 }  // namespace baton

@@ -11,4 +11,7 @@ namespace baton {
 /// cannot draft for `model`.
 void check_drafter(const Config& config, const ServedModel& model, const std::stop_token& stop);
 
+/// `config`, whose device has been chosen, with a method in place of auto.
+Config with_default_drafter(Config config, const ServedModel& model);
+
 }  // namespace baton

@@ -114,7 +114,7 @@ void read_flag(std::string_view flag, std::string_view text, SpeculativeConfig& 
   if (text == "none") return;
   const Json json = parse_object(flag, text);
   value.method = speculative_method(json, flag);
-  const bool ngram = value.method == "ngram";
+  const bool ngram = value.method == "ngram" || value.method == "auto";
   std::optional<int> shortest, longest, model_steps;
   for (const auto& [key, member] : json.as_object()) {
     if (key == "method" || member.is_null()) continue;

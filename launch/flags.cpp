@@ -76,7 +76,7 @@ void add_compute_flags(CLI::App& serve, Config& config) {
   flags.value("--tensor-parallel-size", "N", config.parallel.tensor_parallel_size,
               "Worker processes, up to the query heads; also -tp [1, or mpirun's]");
   flags.value("--speculative-config", "JSON", config.speculative,
-              "Drafts, which change no output: the method ngram, draft_model or mtp [none]");
+              "Drafts, which change no output: the method ngram, draft_model, mtp or none [ngram on a CPU]");
   flags.toggle("--enable-expert-parallel,!--no-enable-expert-parallel", config.parallel.expert_parallel,
                "Ranks hold whole experts, not a share of each [off]");
   flags.value("--device", "DEVICE", config.device.device, "auto, cpu or cuda [auto: GPUs if it can]");

@@ -58,8 +58,8 @@ int main(int argc, char** argv) {
       if (baton::asks_for_help(arguments)) return 0;
       baton::mpi::fork_engine_and_become_rank(*launch);
     }
-    const baton::Command command =
-        baton::parse_command_line(arguments, launch ? std::optional(launch->size) : std::nullopt);
+    const baton::Command command = baton::parse_command_line(
+        arguments, launch ? std::optional(launch->size) : std::nullopt, {.speculative = {.method = "auto"}});
     return std::visit([](const auto& chosen) { return baton::run(chosen); }, command);
   } catch (const std::exception& error) {
     fmt::print(stderr, "baton: {}\n", error.what());

@@ -1,4 +1,5 @@
 #include "launch/replica_set.h"
+#include "launch/drafter_check.h"
 
 #include <algorithm>
 #include <thread>
@@ -123,7 +124,7 @@ void ReplicaSet::start(const std::vector<Config>& configs, const StartReplica& s
     replica.about = describe(config, executors[index]->info());
     const std::string who = front_port_ ? fmt::format("replica {}: ", index) : "";
     replica.engine.emplace(
-        config, model, std::move(executors[index]),
+        with_default_drafter(config, *model), model, std::move(executors[index]),
         [on_failure, who](const WorkerFailure& failure) { on_failure(who + failure.message); }, who);
     replica.about.replica = index++;
     replica.about.connector_port = replica.engine->peer_port();

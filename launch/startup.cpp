@@ -46,13 +46,13 @@ PreparedModel prepare_model(const Config& whole, int replicas, const GpuSurvey& 
   Config all_ranks = whole;
   all_ranks.parallel.tensor_parallel_size *= replicas;
   check_requested_gpus(all_ranks, gpus);
+  const auto cancelled = [&stop] { return stop.stop_requested(); };
   // Absolute, since a program that holds the library may change its directory before workers are replaced.
-  const std::filesystem::path folder =
-      absolute(make_model_loader(whole)->download_model([&stop] { return stop.stop_requested(); }));
-  std::shared_ptr<const ServedModel> model = read_model(whole, folder, stop);
-  Config located = whole;  // so that settling it asks the hub nothing
-  if (std::string& drafter = located.speculative.model; !drafter.empty())
-    drafter = absolute(fetch_drafter(whole));
+  const std::filesystem::path folder = absolute(make_model_loader(whole)->download_model(cancelled));
+  Config located = whole;  // so that the hub is asked once
+  if (std::string& drafter = located.speculative.model; located.speculative.on_workers() && !drafter.empty())
+    drafter = absolute(fetch_drafter(whole, cancelled));
+  std::shared_ptr<const ServedModel> model = read_model(located, folder, stop);
   Config config = settle(std::move(located), *model);
   config.device.device = choose_device(all_ranks, gpus, model->spec);
   return {std::move(config), std::move(model)};

@@ -1,4 +1,5 @@
 #include "launch/library/local_engine.h"
+#include "launch/drafter_check.h"
 
 #include <dlfcn.h>
 #include <sched.h>
@@ -90,7 +91,8 @@ struct LocalEngine::Parts {
     std::optional<KeptCheckpoint> first;
     if (config.load.dynamic)
       config.load.copy = first.emplace(KeptCheckpoint::at_start(config.load, model.folder, stop)).paths();
-    engine.emplace(config, prepared.model, start_own_workers(setup_for(config, model, program), stop),
+    engine.emplace(with_default_drafter(config, model), prepared.model,
+                   start_own_workers(setup_for(config, model, program), stop),
                    [tell = order.on_failure](const WorkerFailure& failure) {
                      log::error("{}", failure.message);
                      if (tell) tell(failure.message);

@@ -61,7 +61,7 @@ struct Filler {
   void fill(TokenLogprob& v) const { fill(v.token, v.logprob); }
   void fill(ScoredToken& v) const { fill(v.token, v.logprob, v.rank, v.top); }
   void fill(RunOutput& v) const { fill(v.id, v.tokens, v.prompt, v.logits, v.hidden, v.stuck); }
-  void fill(ModelRunnerOutput& v) const { fill(v.step, v.runs); }
+  void fill(ModelRunnerOutput& v) const { fill(v.step, v.runs, v.drafter_micros, v.preview); }
 };
 
 template <class Message>

@@ -146,7 +146,10 @@ class Process:
 
 
 class Server(Process):
-    """`baton serve MODEL FLAGS`, on a free port unless the flags name one. `prefix` wraps the command."""
+    """`baton serve MODEL FLAGS`, on a free port unless the flags name one. `prefix` wraps the command.
+
+    It drafts only if the flags say so, or with `plain=False`, since drafts depend on timing.
+    """
 
     def __init__(
         self,
@@ -156,9 +159,11 @@ class Server(Process):
         prefix: Sequence[object] = (),
         wait: bool = True,
         program: Path = BATON,
+        plain: bool = True,
     ) -> None:
+        no_drafts = ("--speculative-config", "none") if plain else ()
         any_port = () if "--port" in flags else ("--port", 0)
-        super().__init__([*prefix, program, "serve", model, *any_port, *flags], env)
+        super().__init__([*prefix, program, "serve", model, *any_port, *no_drafts, *flags], env)
         self.host, self.port = "", 0
         if wait:
             self.wait_until_ready()

@@ -74,6 +74,13 @@ def test_a_stream_has_a_response_for_each_token(driver, greedy):
     assert [response.ids for response in driver.all(1)] == [[token] for token in greedy["ids"]]
 
 
+def test_the_drafts_that_are_right_arrive_in_the_first_response(driver, greedy):
+    ids = greedy["ids"]
+    drafts = numpy.array([*ids[:3], ids[3] ^ 1, ids[4]], dtype=numpy.int32)
+    driver.waiting.append(request(1, PROMPT, 12, is_streaming=True, draft_input_ids=drafts))
+    assert [response.ids for response in driver.all(1)] == [ids[:4], *([token] for token in ids[4:])]
+
+
 def test_the_end_id_is_not_output_and_counts_only_in_the_sum_of_logprobs(driver, greedy):
     ids, logprobs = greedy["ids"], greedy["logprobs"]
     count = next(at for at in range(2, 12) if ids[at] not in ids[:at])

@@ -11,6 +11,7 @@ from fleet import start_pair
 from gpu import GpuServer, Trace, count, needs_plugin, needs_simulator
 from layouts import to_paddle
 from live import LIVE, control, make_version, update
+from mpi_job import Job, what_is_missing
 from outputs import assert_equal_bits, generate, generate_alone, generate_together, random_ids
 from server import refusal
 from test_promise import HITS, PENALTIES, PLAIN, STEPS, assert_equal_bits_under_pressure, run_alone
@@ -129,6 +130,14 @@ def test_equal_bits_from_prefill_to_decode(method):
         assert_drafts_met_both_fates(pair.decode)
 
 
+@pytest.mark.skipif(bool(what_is_missing()), reason=what_is_missing() or "")
+@pytest.mark.parametrize("method", ["draft_model", "mtp"])
+def test_equal_bits_under_mpirun(method):
+    with Job(TARGET, *drafting(METHODS[method]), ranks=2) as job:
+        assert_equal_bits(generate_together(job, PROMPTS, SETTINGS), plain_outputs())
+        assert_drafts_met_both_fates(job)
+
+
 def steps_for_a_long_prompt(server):
     """Two plain steps and five of four tokens, and one more if the drafter has over 512 rows to make up."""
     before = server.metric(RUNS), server.metric(ACCEPTED)
@@ -242,6 +251,15 @@ def test_fastdeploys_keys_are_taken_and_those_without_effect_are_named(serve):
     server = serve(TARGET, "--speculative-config", json.dumps(keys | ignored))
     assert re.findall(r"(\w+) of --speculative-config is ignored", server.log) == list(ignored)
     assert len(accepted_by_position(server)) == 2
+
+
+def test_a_server_on_a_cpu_drafts_ngrams_unasked(serve):
+    server = serve(TARGET, "--device", "cpu", plain=False)
+    assert_equal_bits(generate_alone(server, PROMPTS, SETTINGS), plain_outputs())
+    assert server.metric(ACCEPTED) > 0
+    assert (
+        serve("llama", "--convert", "embed", plain=False).post("/v1/embeddings", {"input": "a"}).status == 200
+    )
 
 
 def test_the_method_none_drafts_nothing(serve):
