@@ -14,6 +14,10 @@ std::string host_and_port(std::string_view host, int port) {
   return is_ipv6(host) ? fmt::format("[{}]:{}", host, port) : fmt::format("{}:{}", host, port);
 }
 
+std::string_view without_brackets(std::string_view host) {
+  return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
+}
+
 SocketAddress numeric_address(const std::string& host, int port) {
   const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
@@ -21,6 +25,14 @@ SocketAddress numeric_address(const std::string& host, int port) {
     reject("'{}' is not a numeric address", host);
   }
   return {found, ::freeaddrinfo};
+}
+
+std::string numeric_host(const sockaddr& address) {
+  if (address.sa_family != AF_INET && address.sa_family != AF_INET6) return "";
+  std::array<char, NI_MAXHOST> text{};
+  const socklen_t size = address.sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  ::getnameinfo(&address, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+  return text.data();
 }
 
 std::vector<std::string> outward_addresses() {
@@ -31,13 +43,9 @@ std::vector<std::string> outward_addresses() {
   for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
     if (each->ifa_addr == nullptr || (each->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) != IFF_RUNNING)
       continue;
-    std::array<char, NI_MAXHOST> text{};
-    const socklen_t size = each->ifa_addr->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-    if (::getnameinfo(each->ifa_addr, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) != 0)
-      continue;
-    const std::string host = text.data();
+    const std::string host = numeric_host(*each->ifa_addr);
     // One with a scope means nothing on another machine.
-    if (host.find('%') == std::string::npos) (is_ipv6(host) ? v6 : v4).push_back(host);
+    if (!host.empty() && host.find('%') == std::string::npos) (is_ipv6(host) ? v6 : v4).push_back(host);
   }
   return v4.empty() ? v6 : v4;
 }

@@ -9,6 +9,7 @@
 #include <array>
 #include <memory>
 
+#include "common/address.h"
 #include "common/errors.h"
 #include "common/hash.h"
 
@@ -54,8 +55,7 @@ bool is_loopback(std::string_view host) {
 std::optional<std::string> parse_address(std::string_view host) {
   if (host == "localhost") return "127.0.0.1";
   if (host.find('\0') != std::string_view::npos) return {};
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  const std::string text(host);
+  const std::string text(without_brackets(host));
   if (in_addr v4{}; ::inet_pton(AF_INET, text.c_str(), &v4) == 1) return address_text(AF_INET, &v4);
   in6_addr v6{};
   if (::inet_pton(AF_INET6, text.c_str(), &v6) != 1) return {};

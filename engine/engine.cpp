@@ -342,6 +342,11 @@ uint64_t Engine::fresh_seed() {
 void Engine::check(const Request& request) const { check_request(request, loop_->limits); }
 
 std::optional<RequestHandle> Engine::submit(Request request, UpdateCallback on_update) {
+  return submit(std::move(request), std::move(on_update), {});
+}
+
+std::optional<RequestHandle> Engine::submit(Request request, UpdateCallback on_update,
+                                            std::function<void()> on_seated) {
   const Clock::time_point arrived = Clock::now();
   const Lengths lengths = check_request(request, loop_->limits);
   normalise_request(request, loop_->limits);
@@ -351,7 +356,8 @@ std::optional<RequestHandle> Engine::submit(Request request, UpdateCallback on_u
                               .lengths = lengths,
                               .reply = std::move(reply),
                               .on_update = std::move(on_update),
-                              .arrived = arrived});
+                              .arrived = arrived,
+                              .on_seated = std::move(on_seated)});
 }
 
 void Engine::abort(RequestHandle handle) { loop_->inbox.abort(handle); }

@@ -53,7 +53,8 @@ void OpenRequests::add(Submission submission) {
               .timelines = std::vector<ChoiceTimeline>(request.choices, {.arrived = submission.arrived}),
               .id = request.id,
               .versions = numerics_id_.empty() ? VersionLog() : VersionLog(request),
-              .beams = request.beams.has_value()};
+              .beams = request.beams.has_value(),
+              .on_seated = std::move(submission.on_seated)};
   Open& open = requests_.emplace(submission.handle, std::move(opened)).first->second;
 
   const std::vector<Choice> choices = choices_to_run(request, open.reply);
@@ -158,6 +159,7 @@ void OpenRequests::mark_scheduled(SequenceId id, Clock::time_point now) {
   Open& request = *owner->second.request;
   if (request.timelines[owner->second.choice].scheduled) return;
   request.timelines[owner->second.choice].scheduled = now;
+  if (request.on_seated) std::exchange(request.on_seated, nullptr)();
   if (request.beams) std::ranges::fill(request.timelines, ChoiceTimeline(request.timelines.front()));
 }
 

@@ -25,6 +25,7 @@ struct Submission {
   Reply reply;
   UpdateCallback on_update;
   Clock::time_point arrived;
+  std::function<void()> on_seated;  // may be empty
 };
 
 /// An update, and who gets it.
@@ -79,6 +80,7 @@ class OpenRequests {
     std::unique_ptr<Pilot> pilot;  // only for a steered request
     bool beams = false;
     int rounds = 0;  // of the pilot's, those on record
+    std::function<void()> on_seated;
   };
   struct Owner {
     Open* request = nullptr;

@@ -13,6 +13,8 @@ namespace {
 
 constexpr float kMaxBias = 100;
 constexpr size_t kMaxCopiedBytes = size_t{16} << 20;
+// Twice the largest vocabulary in use. Some lists are gone through at each step, which holds up all requests.
+constexpr size_t kMaxListed = size_t{1} << 19;
 
 // Every `holds` is written so that NaN fails it.
 template <class Number>
@@ -81,7 +83,14 @@ void check_logit_bias(const SamplingParams& sampling, int vocabulary) {
   if (twice != ids.end()) reject_field("logit_bias", "logit_bias has the token id {} twice", *twice);
 }
 
+void check_count(size_t count, std::string_view field) {
+  if (count > kMaxListed) reject_field(field, "{} has {} entries; the limit is {}", field, count, kMaxListed);
+}
+
 void check_token_lists(const Request& request, int vocabulary) {
+  check_count(request.stop_token_ids.size(), "stop_token_ids");
+  check_count(request.sampling.allowed_tokens.size(), "allowed_token_ids");
+  check_count(request.sampling.bad_words.size(), "bad_words");
   check_ids(request.prompt, "prompt", vocabulary);
   check_ids(request.stop_token_ids, "stop_token_ids", vocabulary);
   check_ids(request.drafts, "drafts", vocabulary);

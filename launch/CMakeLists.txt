@@ -1,13 +1,15 @@
 find_package(CLI11 REQUIRED)
+pkg_check_modules(yaml_cpp REQUIRED IMPORTED_TARGET yaml-cpp)
 
 add_subdirectory(bench)
 add_subdirectory(mpi)
 add_subdirectory(router)
 
 baton_library(baton_command_line
-  SOURCES command_line.cpp flag_values.cpp flags.cpp replica_plan.cpp
+  SOURCES access_flags.cpp command_line.cpp config_file.cpp flag_values.cpp flags.cpp foreign_flags.cpp
+          replica_plan.cpp
   PUBLIC baton_bench_options baton_common baton_router_options
-  PRIVATE CLI11::CLI11)
+  PRIVATE CLI11::CLI11 PkgConfig::yaml_cpp)
 
 baton_library(baton_startup
   SOURCES drafter_check.cpp startup.cpp

@@ -9,8 +9,11 @@
 #include "common/cluster_key.h"
 #include "common/errors.h"
 #include "common/log.h"
+#include "launch/access_flags.h"
+#include "launch/config_file.h"
 #include "launch/flags.h"
 #include "launch/replica_plan.h"
+#include "launch/spelling.h"
 
 namespace baton {
 namespace {
@@ -36,18 +39,93 @@ std::vector<std::string> normalise(const std::vector<std::string>& arguments) {
   return normal;
 }
 
+std::string help_command(const CLI::App& command) {
+  return command.get_parent() == nullptr ? "baton --help" : "baton " + command.get_name() + " --help";
+}
+
+/// The commands that the help shows.
+std::vector<const CLI::App*> commands_of(const CLI::App& app) {
+  return app.get_subcommands([](const CLI::App* sub) { return !sub->get_group().empty(); });
+}
+
+std::string unknown_flag(const std::string& flag, const CLI::App& command) {
+  const CLI::App& app = command.get_parent() != nullptr ? *command.get_parent() : command;
+  for (const CLI::App* other : commands_of(app)) {
+    if (other->get_option_no_throw(flag) != nullptr)
+      return fmt::format("{} is a flag of 'baton {}'; see '{}'", flag, other->get_name(),
+                         help_command(command));
+  }
+  std::vector<std::string> names;
+  for (const CLI::Option* option : command.get_options())
+    names.insert(names.end(), option->get_lnames().begin(), option->get_lnames().end());
+  std::string typed = CLI::detail::to_lower(flag.substr(std::min(flag.find_first_not_of('-'), flag.size())));
+  if (typed == "tp" || typed == "dp") typed = typed == "tp" ? "tensor-parallel-size" : "data-parallel-size";
+  if (const auto meant = nearest_name(typed, names))
+    return fmt::format("unknown flag {}; did you mean --{}?", flag, *meant);
+  return fmt::format("unknown flag {}; see '{}'", flag, help_command(command));
+}
+
+std::string unknown_command(const std::string& word, const CLI::App& app) {
+  std::vector<std::string> names;
+  for (const CLI::App* command : commands_of(app)) names.push_back(command->get_name());
+  if (const auto meant = nearest_name(CLI::detail::to_lower(word), names))
+    return fmt::format("unknown command '{}'; did you mean '{}'?", word, *meant);
+  return fmt::format("unknown command '{}'; see '{}'", word, help_command(app));
+}
+
 /// What CLI11 could not place. A value that follows an unknown flag is only a consequence of it.
 void reject_leftovers(const CLI::App& app) {
-  const std::vector<std::string> leftovers = app.remaining(true);
   const std::vector<const CLI::App*> used =
       app.get_subcommands([](const CLI::App* sub) { return sub->parsed(); });
-  const std::string help = used.empty() ? "baton --help" : "baton " + used[0]->get_name() + " --help";
-  for (const std::string& argument : leftovers) {
+  const CLI::App& command = used.empty() ? app : *used[0];
+  for (const std::string& argument : app.remaining(true)) {
     if (argument == "--") continue;
     if (argument.starts_with('-'))
-      reject("unknown flag {}; see '{}'", argument.substr(0, argument.find('=')), help);
-    reject("{} '{}'; see '{}'", used.empty() ? "unknown command" : "unexpected argument", argument, help);
+      throw InputError(unknown_flag(argument.substr(0, argument.find('=')), command));
+    if (used.empty()) throw InputError(unknown_command(argument, app));
+    reject("unexpected argument '{}'; see '{}'", argument, help_command(command));
   }
+}
+
+/// Gives the file's values to the flags that the command line has left alone, and notes them in `applied`.
+void apply_config_file(const std::string& path, CLI::App& command, std::vector<Setting>& applied) {
+  const std::vector<CLI::Option*> given =
+      command.get_options([](CLI::Option* flag) { return flag->count() > 0; });
+  const auto is_given = [&](const std::string& name) {
+    return std::ranges::count(given, command.get_option_no_throw(name)) > 0;
+  };
+  for (const Setting& setting : read_config_file(path)) {
+    CLI::Option* flag = command.get_option_no_throw(setting.flag);
+    if (flag == nullptr) reject("{}: {}", setting.place, unknown_flag(setting.flag, command));
+    if (setting.flag == "--config") reject("{}: a file of --config cannot name another", setting.place);
+    if (is_given(setting.flag) || (setting.flag == "--model" && is_given("MODEL"))) continue;
+    flag->clear();
+    if (flag->get_allow_extra_args()) {
+      flag->add_result(setting.values);
+    } else {
+      const std::string text = CLI::detail::join(setting.values, ",");
+      flag->add_result(flag->get_expected_min() == 0 ? flag->get_flag_value(setting.flag.substr(2), text)
+                                                     : text);
+    }
+    applied.push_back(setting);
+  }
+}
+
+/// Flags take effect in the order of their declaration, so this must come before the others.
+void add_config_flag(CLI::App& command, std::vector<Setting>& applied) {
+  FlagGroup(command, "Options")
+      .on_value("--config", "FILE", "More flags, in YAML; the command line wins",
+                [&](const std::string& path) { apply_config_file(path, command, applied); });
+}
+
+/// An error names its flag first. If that has come from a file, it is told where.
+InputError located(const std::string& message, const std::vector<Setting>& applied) {
+  const size_t begin = std::min(message.find("--"), message.size());
+  const std::string flag = message.substr(begin, message.find_first_of(" :;,", begin) - begin);
+  const auto setting =
+      std::find_if(applied.rbegin(), applied.rend(), [&](const Setting& one) { return one.flag == flag; });
+  return InputError(setting == applied.rend() ? message
+                                              : fmt::format("{} (from {})", message, setting->place));
 }
 
 std::string help_text(const CLI::App& app) {
@@ -143,8 +221,17 @@ void FlagGroup::on_flag(const std::string& names, const std::string& help, const
   command_.add_flag_callback(names, act, help)->group(heading_);
 }
 
-Command parse_command_line(const std::vector<std::string>& arguments, std::optional<int> job_size,
-                           const Config& defaults) {
+void FlagGroup::on_mention(const std::string& names, const std::function<void()>& act) {
+  const auto take = [act](const CLI::results_t&) { return act(), true; };
+  command_.add_option(names, take, "")->take_last()->expected(0)->group(heading_);
+}
+
+bool FlagGroup::has(const std::string& name) const { return command_.get_option_no_throw(name) != nullptr; }
+
+namespace {
+
+Command read_command(const std::vector<std::string>& arguments, std::optional<int> job_size,
+                     const Config& defaults, std::vector<Setting>& from_file) {
   CLI::App app("baton serves language models: same request, same bits.", "baton");
   app.allow_extras()->require_subcommand(0, 1)->set_help_flag("-h,--help", "Show this help");
   app.set_version_flag("--version", "baton " BATON_VERSION)->description("Show the version");
@@ -155,14 +242,18 @@ Command parse_command_line(const std::vector<std::string>& arguments, std::optio
   CLI::App& serve = *app.add_subcommand("serve", "Serve a model over OpenAI's HTTP API");
   serve.add_option("MODEL", positional_model, "A checkpoint's folder, or a Hugging Face hub id")
       ->type_name("");
+  add_config_flag(serve, from_file);
   add_serve_flags(serve, server);
+  add_access_flags(serve, server.http.access);
   serve.footer(
       "Defaults are in brackets. In a flag's name _ and - are alike. 32k is 32000, and 32K is 32768.\n"
       "Example: baton serve HuggingFaceTB/SmolLM2-360M-Instruct -tp 2 --port 8000");
 
   RouterCommand router;
   CLI::App& route = *app.add_subcommand("router", "Give many servers one address");
+  add_config_flag(route, from_file);
   add_router_flags(route, router);
+  add_access_flags(route, router.access);
   route.footer("Servers join it with: baton serve MODEL --router HOST:PORT");
 
   BenchCommand benchmark;
@@ -198,6 +289,7 @@ Command parse_command_line(const std::vector<std::string>& arguments, std::optio
   if (work.parsed()) return worker;
   if (route.parsed()) {
     router.options.check();
+    settle_access(router.access);
     log::parse_level(router.log_level);
     return router;
   }
@@ -210,8 +302,21 @@ Command parse_command_line(const std::vector<std::string>& arguments, std::optio
   settle_model(positional_model, server.config.model);
   server.config.splitwise.host = server.http.host;
   if (job_size) divide_job(*job_size, serve.count("--tensor-parallel-size") > 0, server);
+  settle_access(server.http.access);
   check(server);
   return server;
+}
+
+}  // namespace
+
+Command parse_command_line(const std::vector<std::string>& arguments, std::optional<int> job_size,
+                           const Config& defaults) {
+  std::vector<Setting> from_file;
+  try {
+    return read_command(arguments, job_size, defaults, from_file);
+  } catch (const InputError& error) {
+    throw located(error.what(), from_file);
+  }
 }
 
 }  // namespace baton

@@ -14,15 +14,22 @@
 
 namespace baton {
 
+/// Less than the 30 s after which Kubernetes and Slurm kill, so that what is cut short is told so.
+inline constexpr double kDefaultDrainSeconds = 25;
+
 struct ServeCommand {
   Config config;  // of all replicas together; each one's share of it has been checked
   HttpOptions http;
   int replicas = 1;
   std::optional<router::Address> router;
+  double drain_seconds = kDefaultDrainSeconds;  // see Shutdown::allow_drain
+  std::vector<std::string> notes;               // for the log, on the flags that have no effect
 };
 
 struct RouterCommand {
   router::Options options;  // checked
+  http::Access access;
+  double drain_seconds = kDefaultDrainSeconds;
   std::string log_level = "info";
 };
 

@@ -39,6 +39,11 @@ class FlagGroup {
   /// A name that starts with ! turns it off.
   void toggle(const std::string& names, bool& target, const std::string& help);
   void on_flag(const std::string& names, const std::string& help, const std::function<void()>& act);
+  /// Acts also when the flag is given as false.
+  void on_mention(const std::string& names, const std::function<void()>& act);
+
+  /// Whether the command has this flag, under any heading.
+  bool has(const std::string& name) const;
 
  private:
   CLI::App& command_;

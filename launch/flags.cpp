@@ -1,8 +1,10 @@
 #include "launch/flags.h"
 
+#include <cmath>
 #include <cstdlib>
 
 #include "common/errors.h"
+#include "launch/foreign_flags.h"
 
 namespace baton {
 namespace {
@@ -98,6 +100,8 @@ void add_gpu_flags(CLI::App& serve, Config& config) {
                "Exchange only through NCCL");
   flags.value("--graph-optimization-config", "JSON", config.graph,
               "use_cudagraph and cudagraph_capture_sizes");
+  flags.toggle("--use-cudagraph,!--no-use-cudagraph", config.graph.use_cudagraph,
+               "The same as that key [on]");
   // Flags take effect in the order of their declaration, so this one wins.
   flags.on_flag("--enforce-eager", "Record no CUDA graphs",
                 [&config] { config.graph.use_cudagraph = false; });
@@ -129,7 +133,7 @@ void add_batch_flags(CLI::App& serve, Config& config) {
               "The KV pool, in blocks [by free memory]");
   flags.toggle("--enable-prefix-caching,!--no-enable-prefix-caching", cache.enable_prefix_caching,
                "Reuse the KV of shared prefixes [on]");
-  flags.value("--swap-space", "GIB", cache.swap_space_gb,
+  flags.value("--kv-offloading-size,--swap-space", "GIB", cache.swap_space_gb,
               "Host memory, over all ranks, for prefixes that GPUs evict [0]");
 }
 
@@ -140,6 +144,17 @@ void add_cluster_key_flag(FlagGroup& flags, std::string& key) {
   flags.value("--cluster-key", "KEY", key, "The fleet's secret, needed off loopback [$BATON_CLUSTER_KEY]");
 }
 
+/// FastDeploy lists a port for each replica.
+int first_of_ports(const std::string& text) {
+  std::vector<int> ports;
+  read_flag("--pd-comm-port", text, ports);
+  for (size_t i = 1; i < ports.size(); ++i) {
+    if (ports[i] != int64_t{ports[i - 1]} + 1)
+      reject("--pd-comm-port is '{}'; give one port, and each further replica takes the next", text);
+  }
+  return ports.front();
+}
+
 void add_splitwise_flags(CLI::App& serve, SplitwiseConfig& splitwise) {
   FlagGroup flags(serve, "Prefill and decode on separate instances");
   flags.value("--splitwise-role", "ROLE", splitwise.role, "mixed, prefill or decode [mixed]");
@@ -148,7 +163,8 @@ void add_splitwise_flags(CLI::App& serve, SplitwiseConfig& splitwise) {
               "The ways in which KV may travel [ipc,rdma,tcp]");
   flags.value("--kv-transfer-timeout", "SECONDS", splitwise.timeout_seconds,
               "How long a peer may be silent [10]");
-  flags.value("--pd-comm-port", "PORT", splitwise.engine_port, "Where peers reach the engine [any free one]");
+  flags.on_value("--pd-comm-port", "PORT", "Where peers reach the engine [any free one]",
+                 [&](const auto& text) { splitwise.engine_port = first_of_ports(text); });
   flags.value("--rdma-comm-ports", "PORT,...", splitwise.rank_ports,
               "Where peers reach each rank, by any protocol [any free ones]");
   flags.value("--rdma-device", "NAME,...", splitwise.rdma_device,
@@ -156,14 +172,39 @@ void add_splitwise_flags(CLI::App& serve, SplitwiseConfig& splitwise) {
   flags.value("--rdma-gid-index", "N", splitwise.rdma_gid_index, "The GID of the RDMA port [chosen]");
 }
 
-/// Flags that scripts written for FastDeploy and vLLM pass. Each is taken where baton does what it asks
-/// anyway, and refused with the reason where baton cannot.
-void add_compatible_flags(CLI::App& serve) {
-  FlagGroup flags(serve, "For FastDeploy and vLLM scripts");
-  for (const char* names :
-       {"--enable-logprob", "--enable-chunked-prefill", "--enable-overlap-schedule,--async-scheduling"}) {
-    flags.on_flag(names, "Always on", [] {});
-  }
+void add_concurrency_flag(FlagGroup& flags, int& most) {
+  flags.on_value("--max-concurrency", "N", "Open requests; more get 429 [-1: no limit]",
+                 [&most](const auto& text) {
+                   read_flag("--max-concurrency", text, most);
+                   if (most < 1 && most != -1)
+                     reject("--max-concurrency is {}; expected 1 or more, or -1 for no limit", text);
+                 });
+}
+
+/// In FastDeploy's flag 0 is no limit, and in vLLM's it is no drain.
+void add_drain_flags(FlagGroup& flags, double& seconds) {
+  const auto add = [&](const char* name, double zero_means, const char* help) {
+    flags.on_value(name, "SECONDS", help, [name, zero_means, &seconds](const auto& text) {
+      read_flag(name, text, seconds);
+      if (!(seconds >= 0)) reject("{} is {}; expected 0 or more", name, text);
+      if (seconds == 0) seconds = zero_means;
+    });
+  };
+  add("--shutdown-timeout", 0, "As the next, but 0 ends open requests at once");
+  add("--timeout-graceful-shutdown", HUGE_VAL, "How long SIGTERM lets open requests run; 0 is no limit [25]");
+}
+
+void add_load_flags(CLI::App& serve, ServeCommand& command) {
+  FlagGroup flags(serve, "Load and ending");
+  add_concurrency_flag(flags, command.http.max_concurrency);
+  flags.on_value("--max-waiting-time", "SECONDS",
+                 "A request that is queued for so long gets 429 [-1: no limit]",
+                 [&seconds = command.http.max_waiting_seconds](const auto& text) {
+                   read_flag("--max-waiting-time", text, seconds);
+                   if (!(seconds > 0) && seconds != -1)
+                     reject("--max-waiting-time is {}; expected more than 0, or -1 for no limit", text);
+                 });
+  add_drain_flags(flags, command.drain_seconds);
 }
 
 router::Policy parse_policy(const std::string& name) {
@@ -183,7 +224,8 @@ void add_serve_flags(CLI::App& serve, ServeCommand& command) {
   add_sampling_flags(serve, command.config.model);
   add_pooling_flags(serve, command.config.pooling);
   add_splitwise_flags(serve, command.config.splitwise);
-  add_compatible_flags(serve);
+  add_load_flags(serve, command);
+  add_foreign_flags(serve, command.notes);
 }
 
 void add_bench_flags(CLI::App& bench, BenchCommand& command) {
@@ -223,6 +265,10 @@ void add_router_flags(CLI::App& route, RouterCommand& command) {
               "How long a check may take [5]");
   flags.value("--failover-wait-secs", "SECONDS", options.failover_wait_seconds,
               "How long a request that has lost its instance waits for another [30]");
+  add_concurrency_flag(flags, options.max_concurrency);
+  flags.value("--max-waiting-time", "SECONDS", options.max_waiting_seconds,
+              "How long a request waits while all instances are full; -1 is no limit [0]");
+  add_drain_flags(flags, command.drain_seconds);
   flags.value("--seed", "N", options.seed, "Makes the seeds of unseeded requests repeat [random]");
   flags.value("--log-level", "LEVEL", command.log_level, "debug, info, warning or error [info]");
 }

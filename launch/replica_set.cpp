@@ -6,6 +6,7 @@
 
 #include "common/cluster_key.h"
 #include "common/log.h"
+#include "engine/http/quota.h"
 #include "launch/replica_plan.h"
 #include "launch/startup.h"
 
@@ -81,11 +82,15 @@ router::Registration describe(const Config& config, const WorkerInfo& workers) {
 }  // namespace
 
 ReplicaSet::ReplicaSet(const HttpOptions& http, int count)
-    : instance_id_(random_nonce()), handover_key_(random_nonce()) {
+    : instance_id_(random_nonce()), handover_key_(random_nonce()), inner_key_(random_nonce()) {
   HttpOptions own = http;
   own.handover_key = handover_key_;
+  own.quota = std::make_shared<Quota>(http.max_concurrency);
+  if (http.access.tls.enabled())
+    certificate_ = {.fingerprint = http::TlsContext(http.access.tls).fingerprint()};
   if (count > 1) {
-    front_port_.emplace(http.host, http.port);
+    front_port_.emplace(http.host, http.port, http.access);
+    own.access = {.api_keys = {inner_key_}};
     own.host = "127.0.0.1";
     own.port = 0;
   }
@@ -141,12 +146,17 @@ void ReplicaSet::start(const std::vector<Config>& configs, const StartReplica& s
   if (front_port_) start_front();
 }
 
+void ReplicaSet::drain(std::function<void()> done) {
+  front_ ? front_->drain(std::move(done)) : replicas_.front().server.drain(std::move(done));
+}
+
 std::vector<router::Registration> ReplicaSet::registrations() const {
   const router::Address address = address_of(url_);
   std::vector<router::Registration> all;
   for (const Replica& replica : replicas_) {
     router::Registration& about = all.emplace_back(replica.about);
     about.address = address;
+    about.address.tls = certificate_;
     about.instance_id = instance_id_;
     about.handover_key = handover_key_;
     about.numerics_id = replica.engine->numerics_id();
@@ -161,6 +171,7 @@ void ReplicaSet::start_front() {
     router::Registration& about = behind.instances.emplace_back(replica.about);
     about.role = router::Role::kMixed;  // pairing is the affair of the router before this one
     about.address = address_of(replica.server.url());
+    about.api_key = inner_key_;
   }
   behind.healthy = [this] {
     return std::ranges::all_of(replicas_, [](const Replica& replica) { return replica.engine->healthy(); });

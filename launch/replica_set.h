@@ -38,6 +38,9 @@ class ReplicaSet {
              const std::shared_ptr<const ServedModel>& model, const std::stop_token& stop,
              const std::function<void(const std::string&)>& on_failure);
 
+  /// See ApiServer::drain.
+  void drain(std::function<void()> done);
+
   const std::string& url() const { return url_; }
   /// One for each replica, all with the address of the shared port. Any thread may ask.
   std::vector<router::Registration> registrations() const;
@@ -54,6 +57,8 @@ class ReplicaSet {
   void start_front();
 
   const std::string instance_id_, handover_key_;
+  const std::string inner_key_;  // the API key of replicas behind a front, which alone may call them
+  std::optional<http::TlsPeer> certificate_;
   std::optional<KeptCheckpoint> first_checkpoint_;  // until the control takes it
   std::list<Replica> replicas_;
   std::optional<WeightControl> control_;  // one for all replicas

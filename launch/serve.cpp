@@ -3,6 +3,7 @@
 #include <csignal>
 #include <future>
 
+#include "common/cluster_key.h"
 #include "common/futex.h"
 #include "common/log.h"
 #include "launch/mpi/job.h"
@@ -53,6 +54,13 @@ void log_ready(const std::string& url, Clock::time_point began) {
   log::info("ready on {} in {:.2f} s", url, std::chrono::duration<double>(Clock::now() - began).count());
 }
 
+void warn_if_open_to_all(const std::string& host, const http::Access& access) {
+  const bool guarded = !access.api_keys.empty() || access.tls.cert_reqs == http::TlsOptions::kRequired;
+  if (guarded || is_loopback(resolve_address(host))) return;
+  log::warning("--host {} is open to other machines, and with no --api-key any of them can use every route",
+               host);
+}
+
 void start_with_own_workers(ReplicaSet& replicas, const ServeCommand& command, Shutdown& shutdown) {
   const GpuSurvey gpus = enough_for_replicas(survey_in_time(command.config, shutdown), command);
   const std::stop_token stop = shutdown.token();
@@ -78,23 +86,33 @@ void run_server(const ServeCommand& command, mpi::Job* job, Shutdown& shutdown) 
   const Config& config = command.config;
   if (command.router && config.model.seed)
     log::warning("--seed has no effect on requests that come through the router; give it to 'baton router'");
+  for (const std::string& note : command.notes) log::info("{}", note);
   ReplicaSet replicas(command.http, command.replicas);
+  warn_if_open_to_all(command.http.host, command.http.access);
   job ? start_with_ranks(*job, replicas, config, shutdown)
       : start_with_own_workers(replicas, command, shutdown);
+  shutdown.allow_drain(command.drain_seconds);
   log_ready(replicas.url(), began);
   std::optional<router::Registrar> registrar;  // leaves the router before the replicas stop
   if (command.router)
-    registrar.emplace(*command.router, config.splitwise.cluster_key,
+    registrar.emplace(*command.router, config.splitwise.cluster_key, command.http.access,
                       [&replicas] { return replicas.registrations(); });
+  if (shutdown.wait_for_drain()) {
+    registrar.reset();  // first, so that the router sends nothing that would be refused
+    replicas.drain([&shutdown] { shutdown.request(0); });
+  }
   if (shutdown.wait() != 0 && registrar) registrar->fail();
 }
 
 void run_router(const RouterCommand& command, Shutdown& shutdown) {
   const auto began = Clock::now();
-  http::Listener listener(command.options.host, command.options.port);
+  http::Listener listener(command.options.host, command.options.port, command.access);
+  warn_if_open_to_all(command.options.host, command.access);
   const std::string url = listener.url();
-  const router::Router router(std::move(listener), command.options);
+  router::Router router(std::move(listener), command.options);
+  shutdown.allow_drain(command.drain_seconds);
   log_ready(url, began);
+  if (shutdown.wait_for_drain()) router.drain([&shutdown] { shutdown.request(0); });
   shutdown.wait();
 }
 

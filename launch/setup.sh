@@ -7,13 +7,13 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_packages=(
   g++ cmake ninja-build pkg-config ca-certificates
   libboost-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libpcre2-dev libsimdjson-dev libspdlog-dev
-  libibverbs-dev libsentencepiece-dev libssl-dev libutf8proc-dev libxxhash-dev libzmq3-dev
+  libibverbs-dev libsentencepiece-dev libssl-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev libzmq3-dev
 )
 quickstart_packages=("${build_packages[@]}" curl jq)
 # shellcheck disable=SC2034
 test_packages=(
   "${quickstart_packages[@]}" ccache libbenchmark-dev libgmock-dev libgtest-dev libopenmpi-dev openmpi-bin
-  python3-dev python3-venv
+  openssl python3-dev python3-venv
 )
 # For tests/softroce-vm. The tests that need it are skipped where these cannot be installed.
 # shellcheck disable=SC2034

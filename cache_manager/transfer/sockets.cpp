@@ -32,10 +32,9 @@ void tune(const FileDescriptor& socket) {
   set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, 3);
 }
 
-std::string host_of(const sockaddr* address, socklen_t size) {
-  std::array<char, NI_MAXHOST> host{};
-  ::getnameinfo(address, size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
-  return parse_address(host.data()).value_or(host.data());
+std::string host_of(const sockaddr* address) {
+  const std::string host = numeric_host(*address);
+  return parse_address(host).value_or(host);
 }
 
 std::string address_by(int (*ask)(int, sockaddr*, socklen_t*), int socket) {
@@ -43,7 +42,7 @@ std::string address_by(int (*ask)(int, sockaddr*, socklen_t*), int socket) {
   auto* address = reinterpret_cast<sockaddr*>(&storage);
   socklen_t size = sizeof storage;
   if (ask(socket, address, &size) != 0) throw_errno("cannot learn a connection's address");
-  return host_of(address, size);
+  return host_of(address);
 }
 
 }  // namespace
@@ -76,7 +75,7 @@ Accepted accept_from(const FileDescriptor& listener) {
   FileDescriptor socket(::accept4(listener.get(), address, &size, kFlags));
   if (!socket) return {};
   tune(socket);
-  return {std::move(socket), host_of(address, size)};
+  return {std::move(socket), host_of(address)};
 }
 
 FileDescriptor connect_to(const std::string& host, int port) {

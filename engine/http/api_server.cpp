@@ -55,6 +55,7 @@ class Front {
       : engine_(engine),
         options_(options),
         splitwise_(config.splitwise),
+        quota_(options.quota ? options.quota : std::make_shared<Quota>(options.max_concurrency)),
         control_(control != nullptr ? std::make_unique<ControlRoutes>(*control) : nullptr),
         routes_(make_routes(config)),
         server_(std::move(listener), [this](http::Message message, const ExchangePtr& exchange) {
@@ -68,6 +69,8 @@ class Front {
     server_.stop(std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now()));
     pool_.stop();
   }
+
+  void drain(std::function<void()> done) { server_.drain(std::move(done)); }
 
  private:
   using Reader = Call (*)(Fields&, const openai::CallContext&);
@@ -85,7 +88,7 @@ class Front {
   void handle(http::Message message, const ExchangePtr& exchange) {
     std::string& id = message.headers["x-request-id"];
     adopt_request_id(id.empty() ? fresh_id() : id, "X-Request-Id", *exchange);
-    if (stopping_) throw http::Error::shutting_down();
+    if (stopping_ || (message.late && message.route() != "/metrics")) throw http::Error::shutting_down();
     routes_(std::move(message), exchange);
   }
 
@@ -137,6 +140,7 @@ class Front {
       const std::optional<Handover> handover = Handover::read(message, fields, options_.handover_key);
       if (handover) handover->settle(origin);
       adopt_request_id(origin.request_id, "request_id", *exchange);
+      Terms terms = admit(message, origin);
       Call call = read(fields, {.engine = engine_,
                                 .splitwise = splitwise_,
                                 .local_address = reached_at(message),
@@ -144,8 +148,16 @@ class Front {
                                 .cached_tokens = options_.enable_prompt_tokens_details});
       if (handover) call = handover->continue_call(std::move(call), origin, engine_);
       if (control_) control_->require_awake();
-      start_generation(std::move(call), exchange, {engine_, server_, pool_});
+      start_generation(std::move(call), exchange, {engine_, server_, pool_}, std::move(terms));
     });
+  }
+
+  /// A reply that another instance has begun is past the point where its client could be told to try again.
+  Terms admit(const http::Message& message, const Origin& origin) const {
+    const bool under_way = !origin.prompts.empty();
+    Terms terms{.ticket = quota_->take(message.body.size(), under_way)};
+    if (options_.max_waiting_seconds > 0 && !under_way) terms.max_wait.emplace(options_.max_waiting_seconds);
+    return terms;
   }
 
   using BodyHandler = std::function<void(Fields&, const http::Message&, const ExchangePtr&)>;
@@ -179,6 +191,7 @@ class Front {
   Engine& engine_;
   const HttpOptions options_;
   const SplitwiseConfig splitwise_;
+  const std::shared_ptr<Quota> quota_;
   const uint64_t id_prefix_ = random_bits();
   std::atomic<uint64_t> next_id_ = random_bits();
   std::atomic<bool> stopping_ = false;
@@ -191,7 +204,7 @@ class Front {
 }  // namespace
 
 struct ApiServer::Parts {
-  explicit Parts(const HttpOptions& given) : options(given), listener(given.host, given.port) {}
+  explicit Parts(const HttpOptions& given) : options(given), listener(given.host, given.port, given.access) {}
 
   HttpOptions options;
   http::Listener listener;
@@ -209,6 +222,8 @@ void ApiServer::start(Engine& engine, const Config& config, WeightControl* contr
   BATON_CHECK(parts_->listener.descriptor() >= 0);
   parts_->front.emplace(std::move(parts_->listener), engine, config, parts_->options, control);
 }
+
+void ApiServer::drain(std::function<void()> done) { parts_->front->drain(std::move(done)); }
 
 void ApiServer::stop() { parts_->front.reset(); }
 

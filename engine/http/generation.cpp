@@ -1,5 +1,6 @@
 #include "engine/http/generation.h"
 
+#include <algorithm>
 #include <mutex>
 #include <utility>
 
@@ -12,6 +13,8 @@ namespace {
 // I/O thread, which saves a stream one wake-up for each token.
 constexpr size_t kLightWork = 1024;
 constexpr size_t kValuesPerToken = 4;  // of an embedding, for the same time
+// A call's wait is timed in pieces, so that no timer outlives it by long.
+constexpr std::chrono::duration<double> kLongestTimer{1};
 
 size_t work_in(const std::vector<ScoredToken>& tokens) {
   return tokens.empty() ? 0 : tokens.size() * (1 + tokens.front().top.size());
@@ -27,13 +30,15 @@ size_t work_in(const RequestUpdate& update) {
 /// stream as they come, otherwise once, after the last.
 class Generation : public std::enable_shared_from_this<Generation> {
  public:
-  Generation(Call& call, std::shared_ptr<http::Exchange> exchange, Services services)
+  Generation(Call& call, std::shared_ptr<http::Exchange> exchange, Services services, Terms terms)
       : services_(services),
         exchange_(std::move(exchange)),
         format_(std::move(call.format)),
         stream_(call.stream),
         stream_type_(call.stream_type),
         request_count_(call.requests.size()),
+        max_wait_(terms.max_wait),
+        ticket_(std::move(terms.ticket)),
         mail_{.last = call.requests.empty()},
         unfinished_(request_count_) {}
 
@@ -48,10 +53,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
       throw;
     }
     exchange_->on_hang_up([self = shared_from_this()] { self->abort(); });
-    if (stream_) {
-      exchange_->set_header("Cache-Control", "no-cache");
-      exchange_->begin(200, stream_type_, format_->failure_events(http::Error::shutting_down()));
-    }
+    max_wait_ ? time_wait(*max_wait_) : begin_stream();
     release();
   }
 
@@ -64,14 +66,53 @@ class Generation : public std::enable_shared_from_this<Generation> {
   };
 
   void submit(size_t index, Request request) {
+    const auto self = shared_from_this();
     const auto handle = services_.engine.submit(
-        std::move(request),
-        [self = shared_from_this(), index](RequestUpdate update) { self->file(index, std::move(update)); });
-    if (!handle) throw http::Error(503, "the server's queue of requests is full; try again");
+        std::move(request), [self, index](RequestUpdate update) { self->file(index, std::move(update)); },
+        [self] { self->stop_waiting(); });
+    if (!handle) throw http::Error(429, "the server's queue of requests is full; try again");
     handles_.push_back(*handle);
   }
 
+  void begin_stream() {
+    if (!stream_ || std::exchange(begun_, true)) return;
+    exchange_->set_header("Cache-Control", "no-cache");
+    exchange_->begin(200, stream_type_, format_->failure_events(http::Error::shutting_down()));
+  }
+
+  void time_wait(std::chrono::duration<double> left) {
+    const auto piece = std::min(left, kLongestTimer);
+    services_.server.post_after(std::chrono::ceil<std::chrono::milliseconds>(piece),
+                                [weak = weak_from_this(), rest = left - piece] {
+                                  if (const auto self = weak.lock()) self->go_on_waiting(rest);
+                                });
+  }
+
+  void go_on_waiting(std::chrono::duration<double> left) {
+    {
+      const std::lock_guard lock(mutex_);
+      if (!waiting_ || aborted_) return;
+      if (left.count() > 0) return time_wait(left);
+      expired_ = true;
+    }
+    abort();
+    exchange_->fail(
+        {429, fmt::format("the request has waited {} s for its turn (--max-waiting-time); try again",
+                          max_wait_->count())});
+  }
+
+  void stop_waiting() {
+    const std::lock_guard lock(mutex_);
+    waiting_ = false;
+  }
+
+  void give_back_ticket() {
+    const std::lock_guard lock(mutex_);
+    ticket_.reset();
+  }
+
   void abort() {
+    give_back_ticket();
     {
       const std::lock_guard lock(mutex_);
       if (std::exchange(aborted_, true)) return;
@@ -81,7 +122,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
   void file(size_t index, RequestUpdate update) {
     const std::lock_guard lock(mutex_);
-    if (aborted_ || !mail_.error.empty()) return;
+    if (aborted_ || expired_ || !mail_.error.empty()) return;
+    waiting_ = false;
     mail_.last = update.last && --unfinished_ == 0;
     mail_.error = std::move(update.error);
     mail_.work += work_in(update);
@@ -112,10 +154,13 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
   void deliver() {
     std::unique_lock lock(mutex_);
-    if (aborted_) return;
+    if (aborted_ || expired_) return;
+    waiting_ = false;
     Mail mail = std::exchange(mail_, {});
     lock.unlock();
     try {
+      begin_stream();
+      if (mail.last) give_back_ticket();
       if (stream_) send_events(mail);
       if (!mail.error.empty()) throw http::Error(500, mail.error);
       if (mail.last) finish(mail);
@@ -156,18 +201,23 @@ class Generation : public std::enable_shared_from_this<Generation> {
   const std::string stream_type_;
   const size_t request_count_;
   std::vector<RequestHandle> handles_;  // fixed before any other thread reads it
+  const std::optional<std::chrono::duration<double>> max_wait_;
+  bool begun_ = false;  // the stream; only whoever is busy uses it
 
   std::mutex mutex_;
+  Quota::Ticket ticket_;
   Mail mail_;
   size_t unfinished_, all_work_ = 0;
-  bool busy_ = true;  // starting, or a delivery is posted or running
+  bool busy_ = true;                       // starting, or a delivery is posted or running
+  bool waiting_ = true, expired_ = false;  // for its turn in the engine
   bool aborted_ = false;
 };
 
 }  // namespace
 
-void start_generation(Call call, std::shared_ptr<http::Exchange> exchange, Services services) {
-  std::make_shared<Generation>(call, std::move(exchange), services)->start(std::move(call.requests));
+void start_generation(Call call, std::shared_ptr<http::Exchange> exchange, Services services, Terms terms) {
+  std::make_shared<Generation>(call, std::move(exchange), services, std::move(terms))
+      ->start(std::move(call.requests));
 }
 
 }  // namespace baton

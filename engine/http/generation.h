@@ -1,9 +1,12 @@
 // Runs a call on the engine, and carries its updates to the client.
 #pragma once
 
+#include <chrono>
 #include <memory>
+#include <optional>
 
 #include "engine/http/call.h"
+#include "engine/http/quota.h"
 #include "engine/http/transport/exchange.h"
 #include "engine/http/transport/server.h"
 #include "engine/http/transport/work_pool.h"
@@ -19,8 +22,17 @@ struct Services {
   http::WorkPool& pool;
 };
 
-/// Submits the call's requests, all or none, and returns. A hang-up aborts them. Throws http::Error 503,
-/// before anything is sent, if the engine cannot take them.
-void start_generation(Call call, std::shared_ptr<http::Exchange> exchange, Services services);
+/// On what a call is taken.
+struct Terms {
+  Quota::Ticket
+      ticket;  // given back before the reply's last bytes leave, so its client can ask again at once
+  /// A call that has waited so long in the engine's queue gets 429. A stream's head then waits for its first
+  /// event.
+  std::optional<std::chrono::duration<double>> max_wait;
+};
+
+/// Submits the call's requests, all or none, and returns. A hang-up aborts them. Throws http::Error 429 or
+/// 503, before anything is sent, if the engine cannot take them.
+void start_generation(Call call, std::shared_ptr<http::Exchange> exchange, Services services, Terms terms);
 
 }  // namespace baton

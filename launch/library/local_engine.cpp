@@ -42,6 +42,7 @@ Config read_flags(const EngineOrder& order) {
   if (serve->replicas != 1) refuse("--data-parallel-size");
   if (serve->router) refuse("--router");
   if (serve->config.splitwise.enabled()) refuse("--splitwise-role");
+  for (const std::string& note : serve->notes) log::info("{}", note);
   return serve->config;
 }
 

@@ -12,6 +12,7 @@
 #include <csignal>
 #include <future>
 #include <thread>
+#include <utility>
 
 #include "common/errors.h"
 #include "common/log.h"
@@ -28,11 +29,22 @@ using namespace std::chrono_literals;
 /// For the engine to end after a signal or a failure, and again for all ranks to leave MPI.
 constexpr auto kPatience = 8s;
 
-std::atomic<bool> signalled = false;
+std::atomic<bool> asked_to_end = false;
+std::atomic<int> terminations = 0;
 
-void on_stop_signals(void (*handler)(int)) {
-  std::signal(SIGINT, handler);
-  std::signal(SIGTERM, handler);
+/// Open MPI kills its ranks a second after its SIGTERM, which leaves no time for a drain.
+void note_signal(int signal, siginfo_t* about, void* /*context*/) {
+  if (signal == SIGINT || about->si_pid == ::getppid() || ++terminations > 1) asked_to_end = true;
+}
+
+void catch_stop_signals(bool caught) {
+  struct sigaction action{};
+  if (caught) {
+    action.sa_sigaction = note_signal;
+    action.sa_flags = SA_SIGINFO | SA_RESTART;
+  }
+  ::sigaction(SIGINT, &action, nullptr);
+  ::sigaction(SIGTERM, &action, nullptr);
 }
 
 [[noreturn]] void fail(std::string_view reason) {
@@ -67,21 +79,23 @@ World& start_mpi(int rank) {
   return world;
 }
 
-/// A launcher signals all ranks. They go on working while the engine ends its requests.
+/// A launcher signals all ranks. They go on working while the engine drains, or ends its requests.
 void work(Membership& member, const std::optional<EngineProcess>& engine, int rank,
           const RunnerFactory& make_runner) {
-  on_stop_signals([](int) { signalled = true; });
+  catch_stop_signals(true);
   std::thread([&member, &make_runner, rank] {
     serve_engine(
         *member.line, rank, [&member](const Config&) { return std::move(member.collectives); }, make_runner);
     fail_later("this rank has failed, and the job has not ended");
   }).detach();
-  while (member.line->tend()) {
-    if (!signalled.exchange(false)) continue;
-    if (engine) ::kill(engine->pid, SIGTERM);
+  for (bool draining = false; member.line->tend();) {
+    // Queued, so that the engine does not count it on top of one that has reached it directly.
+    if (engine && terminations > 0 && !std::exchange(draining, true)) ::sigqueue(engine->pid, SIGTERM, {});
+    if (!asked_to_end.exchange(false)) continue;
+    if (engine) ::kill(engine->pid, SIGINT);
     fail_later("this rank was asked to end, and the job has not ended");
   }
-  on_stop_signals(SIG_DFL);
+  catch_stop_signals(false);
 }
 
 }  // namespace

@@ -10,11 +10,6 @@ constexpr size_t kMaxBodyBytes = 65536;
 
 void accept(http::Exchange& exchange) { exchange.reply(200, http::kJsonType, R"({"status":"success"})"); }
 
-std::string_view header(const http::Message& message, const char* name) {
-  const auto found = message.headers.find(name);
-  return found == message.headers.end() ? std::string_view() : found->second;
-}
-
 }  // namespace
 
 void Admission::on_register(const http::Message& message, const std::shared_ptr<http::Exchange>& exchange) {
@@ -42,6 +37,7 @@ std::optional<Registration> Admission::read(const http::Message& message, http::
       reject("host_ip is '{}', but a router without --cluster-key takes only loopback addresses",
              about.address.host);
     }
+    about.api_key = message.api_key;
     return about;
   } catch (const InputError& error) {
     refuse(exchange, 400, error.what());
@@ -51,7 +47,7 @@ std::optional<Registration> Admission::read(const http::Message& message, http::
 
 bool Admission::proves_key(const http::Message& message, http::Exchange& exchange) {
   const Challenges::Verdict verdict =
-      challenges_.redeem(header(message, kChallengeHeader), header(message, kProofHeader), message.path,
+      challenges_.redeem(message.header(kChallengeHeader), message.header(kProofHeader), message.path,
                          message.body, Clock::now());
   if (verdict == Challenges::Verdict::kWrongKey) {
     refuse(exchange, 403, "the instance's --cluster-key is not the router's");

@@ -19,6 +19,7 @@ void Options::check() const {
   check_seconds("--health-check-interval-secs", health_interval_seconds);
   check_seconds("--health-check-timeout-secs", health_timeout_seconds);
   check_seconds("--failover-wait-secs", failover_wait_seconds, 0);
+  if (max_waiting_seconds != -1) check_seconds("--max-waiting-time", max_waiting_seconds, 0);
   if (cluster_key.empty() && !is_loopback(host)) {
     reject(
         "on --host '{}' any machine could register and be sent your users' requests; give the router and "

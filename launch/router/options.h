@@ -19,7 +19,9 @@ struct Options {
   double health_interval_seconds = 2;
   double health_timeout_seconds = 5;
   double failover_wait_seconds = 30;
-  std::optional<int64_t> seed;  // of the seeds that requests are given
+  int max_concurrency = -1;        // open requests; -1: any number
+  double max_waiting_seconds = 0;  // of a request that every instance answers with 429; -1: any time
+  std::optional<int64_t> seed;     // of the seeds that requests are given
   /// Off before a server's replicas. They fail for good only together, so a 500 is the request's own.
   bool retry_after_500 = true;
 

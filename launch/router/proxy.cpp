@@ -28,6 +28,11 @@ Proxy::Proxy(const Options& options, http::Server& server, Roster& roster, Upstr
 
 void Proxy::forward(ProxiedRequest request, std::shared_ptr<http::Exchange> exchange) {
   if (exchange->hung_up()) return metrics_.hung_up.add(1);
+  if (request.prompt && options_.max_concurrency >= 0 && std::ssize(relays_) >= options_.max_concurrency) {
+    metrics_.refused.add(1);
+    return exchange->fail(
+        {429, fmt::format("the router has {} open requests (--max-concurrency); try again", relays_.size())});
+  }
   if (!budget_.take(request.request.body->size())) {
     metrics_.failed.add(1);
     return exchange->fail(http::Error(503, "the router holds too many large requests; try again"));

@@ -18,9 +18,10 @@ constexpr auto kJoinLimit = 15s;  // the router checks our health before it answ
 constexpr auto kLeaveLimit = 500ms;
 
 /// A string in a reply, which may come from any kind of server.
-std::string field_of(const Fetched& reply, std::string_view name) {
+std::string field_of(const Fetched& reply, std::string_view name, std::string_view inner = {}) {
   try {
-    return Json::parse(reply.text)[name].as_string();
+    const Json body = Json::parse(reply.text);
+    return (inner.empty() ? body[name] : body[name][inner]).as_string();
   } catch (const InputError&) {
     return "";
   }
@@ -28,9 +29,11 @@ std::string field_of(const Fetched& reply, std::string_view name) {
 
 }  // namespace
 
-Registrar::Registrar(Address router, std::string cluster_key, Instances instances)
+Registrar::Registrar(Address router, std::string cluster_key, const http::Access& access, Instances instances)
     : router_(std::move(router)),
       key_(std::move(cluster_key)),
+      api_key_(access.api_keys.empty() ? "" : access.api_keys.front()),
+      tls_(router_.tls ? std::optional(http::TlsContext(access.tls, true)) : std::nullopt),
       instances_(std::move(instances)),
       thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
@@ -67,7 +70,10 @@ void Registrar::run(const std::stop_token& stop) {
 void Registrar::register_all(const std::stop_token& stop) {
   const std::string host = resolve_address(router_.host);
   // Linux takes a connection to a wildcard to the loopback address.
-  resolved_ = Address{host == "0.0.0.0" ? "127.0.0.1" : host == "::" ? "::1" : host, router_.port};
+  resolved_ = Address{host == "0.0.0.0" ? "127.0.0.1"
+                      : host == "::"    ? "::1"
+                                        : host,
+                      router_.port, router_.tls};
   for (const Registration& about : instances_()) post("/register", about, Clock::now() + kJoinLimit, stop);
 }
 
@@ -91,7 +97,8 @@ void Registrar::post(const std::string& path, const Registration& about, Deadlin
       .target = path,
       .headers = {{"content-type", "application/json"}},
       .body = std::make_shared<const std::string>(as_seen_from_router(about).to_json().dump())};
-  const auto send = [&] { return fetch_once(*resolved_, request, deadline - Clock::now(), stop); };
+  if (!api_key_.empty()) request.headers["authorization"] = "Bearer " + api_key_;
+  const auto send = [&] { return fetch_once(*resolved_, request, deadline - Clock::now(), stop, tls_); };
   Fetched reply = send();
   // The challenge goes into a header, so it must not be any text that the other side likes.
   const std::string challenge = field_of(reply, "challenge");
@@ -104,8 +111,12 @@ void Registrar::post(const std::string& path, const Registration& about, Deadlin
   if (reply.status == 200) return;
   if (reply.status == 0) reject("{}", Clock::now() >= deadline ? "it does not answer" : reply.text);
   const std::string detail = field_of(reply, "detail");
-  if (detail.empty()) reject("{} gave the status {}; is it a router?", path, reply.status);
-  reject("it refuses: {}", detail);
+  if (!detail.empty()) reject("it refuses: {}", detail);
+  if (reply.status == 401) reject("it refuses: this instance's first --api-key must be one of the router's");
+  if (const std::string message = field_of(reply, "error", "message");
+      reply.status == 400 && !message.empty())
+    reject("it refuses: {}", message);
+  reject("{} gave the status {}; is it a router?", path, reply.status);
 }
 
 }  // namespace baton::router

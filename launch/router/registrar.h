@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "common/futex.h"
+#include "engine/http/transport/tls.h"
 #include "launch/router/registration.h"
 
 namespace baton::router {
@@ -21,8 +22,8 @@ class Registrar {
   using Instances = std::function<std::vector<Registration>()>;
 
   /// `router` may have a name for its host. Where an instance's host is a wildcard, it gives the address by
-  /// which it reaches the router.
-  Registrar(Address router, std::string cluster_key, Instances instances);
+  /// which it reaches the router. It presents the first key and the certificate of `access`.
+  Registrar(Address router, std::string cluster_key, const http::Access& access, Instances instances);
   /// Leaves the router, and waits half a second at most for that.
   ~Registrar();
 
@@ -39,7 +40,8 @@ class Registrar {
             const std::stop_token& stop) const;
 
   const Address router_;
-  const std::string key_;
+  const std::string key_, api_key_;
+  const std::optional<http::TlsContext> tls_;
   const Instances instances_;
   std::optional<Address> resolved_;  // the router's, at the last attempt
   bool failed_ = false;

@@ -81,6 +81,8 @@ Registration Registration::from_json(const Json& body) {
   about.role = parse_role(as_word(body["role"], "role"));
   about.address.host = read_host(body);
   about.address.port = read_number(body, "port", 1, 65535);
+  if (const std::string fingerprint = optional_word(body, "tls_fingerprint"); !fingerprint.empty())
+    about.address.tls = {.fingerprint = fingerprint};
   about.replica = read_number(body, "data_parallel_rank", 0, 65535, 0);
   about.connector_port = about.role == Role::kPrefill ? read_number(body, "connector_port", 1, 65535)
                                                       : read_number(body, "connector_port", 0, 65535, 0);
@@ -107,7 +109,8 @@ Json Registration::to_json() const {
                       {"instance_id", instance_id},
                       {"cache_tokens", cache_tokens},
                       {"handover_key", handover_key},
-                      {"paused", paused}};
+                      {"paused", paused},
+                      {"tls_fingerprint", address.tls ? address.tls->fingerprint : ""}};
 }
 
 std::string Registration::name() const {

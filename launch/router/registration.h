@@ -31,6 +31,7 @@ struct Registration {
   std::optional<int64_t> cache_tokens;  // that its prefix cache can hold
   std::string handover_key;             // a secret, new with each start
   bool paused = false;                  // it would hold a request back, or refuse it
+  std::string api_key;  // not in the body: the key that it has presented, and is called with in turn
 
   bool takes_handovers() const { return !handover_key.empty(); }
 

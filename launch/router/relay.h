@@ -58,6 +58,9 @@ class Proxy::Relay final : public ReplySink, public std::enable_shared_from_this
   bool try_elsewhere(Setback setback);
   void lose(Setback setback, const std::string& cause);
   void place_or_wait();
+  /// After a 429 from the last instance that there was to ask. False once the time for that is up.
+  bool wait_for_room();
+  void look_again_after(std::chrono::milliseconds delay);
   void give_up(const http::Error& error);
   void release(InstancePtr& instance) const;
   void end_attempt();

@@ -46,6 +46,7 @@ void Proxy::Relay::on_head(ReplyHead head) {
   } else if (another_may_succeed(head.status) && try_elsewhere(Setback::kFailure)) {
     return;
   }
+  if (head.status == 429 && (try_elsewhere(Setback::kRefusal) || wait_for_room())) return;
   attempt_.is_stream = is_event_stream(head.content_type);
   client_.set_head(std::move(head), attempt_.server->about.name());
 }
@@ -129,7 +130,7 @@ void Proxy::Relay::note_progress() {
 
 void Proxy::Relay::take_refusal() {
   const int status = attempt_.status;
-  lose(status == 403 || status == 503 ? Setback::kRefusal : Setback::kFailure,
+  lose(status == 403 || status == 429 || status == 503 ? Setback::kRefusal : Setback::kFailure,
        fmt::format("it answered a handover with {} ({})", status, message_in(attempt_.held)));
 }
 
@@ -146,7 +147,7 @@ void Proxy::Relay::pass_on(std::string_view bytes) {
 void Proxy::Relay::complete(int status, std::string_view last_bytes) {
   time_first_byte();
   client_.end(status, last_bytes);
-  finish(metrics_.answered);
+  finish(status == 429 ? metrics_.refused : metrics_.answered);
 }
 
 void Proxy::Relay::time_first_byte() {

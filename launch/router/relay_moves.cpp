@@ -16,6 +16,8 @@ using namespace std::chrono_literals;
 
 // How often a request that has no instance looks for one, and asks again those that have refused it.
 constexpr auto kLookInterval = 50ms, kAskInterval = 500ms;
+// How often it asks again when all instances are full.
+constexpr auto kRoomInterval = 200ms;
 // For the members that the router adds to a body, but for the notes.
 constexpr size_t kAddedBytes = 1024;
 
@@ -77,6 +79,10 @@ void Proxy::Relay::attempt(const Placement& placement) {
   };
   if (placement.prefill)
     add_member("disaggregate_info", disaggregate_info(placement.prefill->about, server).dump());
+  if (!server.api_key.empty()) {
+    request.headers.erase("x-api-key");
+    request.headers["authorization"] = "Bearer " + server.api_key;
+  }
   if (attempt_.asked) {
     request.headers[wire::kHeader] = prove_key(server.handover_key, wire::kPurpose, {});
     add_member(wire::kMember, handover_member());
@@ -155,9 +161,22 @@ void Proxy::Relay::place_or_wait() {
                                        late ? proxy_.options_.request_timeout_seconds : limit,
                                        late ? "--request-timeout-secs" : "--failover-wait-secs")});
   }
+  look_again_after(outage ? kLookInterval : kAskInterval);
+}
+
+bool Proxy::Relay::wait_for_room() {
+  const double limit = proxy_.options_.max_waiting_seconds;
+  const Deadline end = limit < 0 ? deadline_ : std::min(deadline_, sent_.arrival + ticks(limit));
+  if (Clock::now() + kRoomInterval > end) return false;
+  end_attempt();
+  look_again_after(kRoomInterval);
+  return true;
+}
+
+void Proxy::Relay::look_again_after(std::chrono::milliseconds delay) {
   tried_.clear();
   metrics_.waiting.add(1);
-  proxy_.server_.post_after(outage ? kLookInterval : kAskInterval, [self = shared_from_this()] {
+  proxy_.server_.post_after(delay, [self = shared_from_this()] {
     self->metrics_.waiting.add(-1);
     if (!self->finished_) self->place_or_wait();
   });

@@ -19,8 +19,9 @@ constexpr size_t kPoolBytes = size_t{256} << 20;
 
 /// What needs the I/O thread's context, and so comes after the server and goes before it.
 struct Core {
-  Core(const Options& options, http::Server& server, const std::string& name)
-      : upstream(server.context(), name),
+  Core(const Options& options, http::Server& server, const std::string& name,
+       const std::optional<http::TlsContext>& tls)
+      : upstream(server.context(), name, tls),
         roster(options, server, upstream, metrics,
                [this](const Instance& instance, Roster::Trouble trouble, const std::string& cause) {
                  proxy.relieve(instance, trouble, cause);
@@ -38,7 +39,14 @@ struct Core {
 Headers end_to_end(Headers headers) {
   std::erase_if(headers, [](const auto& header) { return is_hop_by_hop(header.first); });
   headers.erase("accept-encoding");  // events must be readable here
+  headers.erase("origin");           // CORS is settled here
   return headers;
+}
+
+/// The open requests may still need an instance to move to.
+bool outlasts_drain(std::string_view route) {
+  return route == "/metrics" || route == "/register" || route == "/unregister" ||
+         route == "/registered_number";
 }
 
 }  // namespace
@@ -48,6 +56,7 @@ class Router::Front {
   Front(http::Listener listener, Options options, std::optional<Replicas> replicas)
       : options_(std::move(options)),
         replicas_(std::move(replicas)),
+        tls_(listener.tls()),
         routes_(make_routes()),
         server_(std::move(listener), [this](http::Message message, const ExchangePtr& exchange) {
           handle(std::move(message), exchange);
@@ -59,9 +68,12 @@ class Router::Front {
     core_.reset();
   }
 
+  void drain(std::function<void()> done) { server_.drain(std::move(done)); }
+
  private:
   void handle(http::Message message, const ExchangePtr& exchange) {
     if (!core_) make_core();
+    if (message.late && !outlasts_drain(message.route())) throw http::Error::shutting_down();
     const auto via = message.headers.find("via");
     if (via != message.headers.end() && via->second.find(name_) != std::string::npos)
       throw http::Error(508, "the request has been through this router already");
@@ -70,7 +82,7 @@ class Router::Front {
 
   /// On the I/O thread, which thus never shares it.
   void make_core() {
-    core_.emplace(options_, server_, name_);
+    core_.emplace(options_, server_, name_, tls_);
     if (!replicas_) return;
     for (const Registration& replica : replicas_->instances) core_->roster.adopt(replica);
   }
@@ -161,6 +173,7 @@ class Router::Front {
 
   const Options options_;
   const std::optional<Replicas> replicas_;
+  const std::optional<http::TlsContext> tls_;
   const std::string name_ = "baton-" + random_nonce();
   const uint64_t seed_ = std::hash<std::string>()(random_nonce());
   const http::Routes routes_;
@@ -173,5 +186,7 @@ Router::Router(http::Listener listener, const Options& options, std::optional<Re
     : front_(std::make_unique<Front>(std::move(listener), options, std::move(replicas))) {}
 
 Router::~Router() = default;
+
+void Router::drain(std::function<void()> done) { front_->drain(std::move(done)); }
 
 }  // namespace baton::router

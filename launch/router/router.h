@@ -28,6 +28,10 @@ class Router {
   /// Ends the open requests with a 503 or its event, and gives that up to a second to leave.
   ~Router();
 
+  /// From now on clients get 503, but instances still come and go. Calls `done`, from its own thread, once
+  /// the requests that were open have been answered.
+  void drain(std::function<void()> done);
+
  private:
   class Front;
   std::unique_ptr<Front> front_;

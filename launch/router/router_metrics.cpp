@@ -37,6 +37,7 @@ RouterMetrics::RouterMetrics()
       hung_up(outcome(registry_, "hung_up")),
       failed(outcome(registry_, "failed")),
       unplaced(outcome(registry_, "no_instance")),
+      refused(outcome(registry_, "refused")),
       retries(counter(registry_, "retries", "Requests sent on to another instance.")),
       without_prefill(counter(registry_, "without_prefill", "Prompts sent to a decode instance alone.")),
       crossings(

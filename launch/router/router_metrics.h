@@ -17,7 +17,7 @@ class RouterMetrics {
   /// Prometheus text, with the series of the instances that there are now.
   std::string render(std::span<const InstancePtr> instances) const;
 
-  metrics::Value &answered, &hung_up, &failed, &unplaced;  // how requests ended
+  metrics::Value &answered, &hung_up, &failed, &unplaced, &refused;  // how requests ended
   metrics::Value &retries, &without_prefill, &crossings, &prompt_bytes, &matched_bytes;
   metrics::Value &resumed, &stopped, &waiting, &kept_bytes;
   metrics::Value &refused_registrations, &dropped_instances;

@@ -48,6 +48,11 @@ Outgoing serialise(const Address& address, const UpstreamRequest& request, const
   return {head + "\r\n", request.body};
 }
 
+/// Connections with the same key can serve the same calls.
+std::string link_key(const Address& address) {
+  return address.tls ? fmt::format("{}/{}", address.text(), address.tls->fingerprint) : address.text();
+}
+
 bool is_shortage(ErrorCode error) {
   const int number = error.category() == boost::system::system_category() ? error.value() : 0;
   return number == EMFILE || number == ENFILE || number == ENOBUFS || number == ENOMEM;
@@ -76,14 +81,15 @@ class Collector final : public ReplySink {
 struct Upstream::Pool {
   asio::io_context& io;
   const std::string via;
+  std::optional<http::TlsContext> tls;
   std::unordered_set<std::shared_ptr<Link>> links;
-  std::map<std::string, std::vector<Link*>> idle;  // by address; the last one used comes last
+  std::map<std::string, std::vector<Link*>> idle;  // by link_key; the last one used comes last
 };
 
 /// A connection, and the call that it is serving. An idle one keeps reading, and so sees the server close.
 class Upstream::Link final : public UpstreamCall, public std::enable_shared_from_this<Link> {
  public:
-  Link(Pool& pool, const Address& address) : pool_(pool), address_(address), name_(address.text()) {}
+  Link(Pool& pool, const Address& address) : pool_(pool), address_(address), name_(link_key(address)) {}
 
   void start(Outgoing request, Seconds timeout, std::shared_ptr<ReplySink> sink) {
     leave_idle_list();
@@ -137,6 +143,8 @@ class Upstream::Link final : public UpstreamCall, public std::enable_shared_from
   void on_connected(ErrorCode error, size_t) {
     if (error) return fail(error.message(), is_shortage(error));
     error = socket_.set_option(asio::ip::tcp::no_delay(true), error);
+    if (address_.tls)
+      tls_.emplace(pool_.tls ? *pool_.tls : pool_.tls.emplace(http::TlsOptions{}), *address_.tls);
     write();
   }
 
@@ -145,18 +153,42 @@ class Upstream::Link final : public UpstreamCall, public std::enable_shared_from
       self->fail(fmt::format("no complete answer in {} s", self->timeout_.count()));
     });
     expect_reply();
-    delivered_ = writing_ = true;
+    delivered_ = true;
+    tls_ ? write_sealed() : write_plain();
+    read();
+  }
+
+  void write_plain() {
+    writing_ = true;
     const std::array<asio::const_buffer, 2> bytes{
         asio::buffer(request_->head), request_->body ? asio::buffer(*request_->body) : asio::const_buffer()};
     asio::async_write(socket_, bytes,
                       [request = request_, done = then(&Link::on_written)](ErrorCode error, size_t size) {
                         done(error, size);
                       });
-    read();
+  }
+
+  void write_sealed() {
+    tls_->put(request_->head);
+    if (request_->body) tls_->put(*request_->body);
+    write_records();
+  }
+
+  void write_records() {
+    if (writing_ || !socket_.is_open()) return;
+    const auto records = std::make_shared<const std::string>(tls_->take());
+    if (records->empty()) return;
+    writing_ = true;
+    asio::async_write(
+        socket_, asio::buffer(*records),
+        [records, done = then(&Link::on_written)](ErrorCode error, size_t size) { done(error, size); });
   }
 
   // A failure is left to the reading side, since the server may have answered first.
-  void on_written(ErrorCode error, size_t) { writing_ = error.failed(); }
+  void on_written(ErrorCode error, size_t) {
+    writing_ = error.failed();
+    if (tls_) write_records();
+  }
 
   void expect_reply() {
     parser_.emplace();
@@ -174,9 +206,18 @@ class Upstream::Link final : public UpstreamCall, public std::enable_shared_from
     reading_ = false;
     if (!sink_) return cancel();
     if (error) return on_closed(error);
-    may_be_stale_ = false;
-    input_.append(chunk_.data(), size);
-    parse();
+    const std::string_view bytes(chunk_.data(), size);
+    const size_t before = input_.size();
+    try {
+      tls_ ? input_.append(tls_->receive(bytes)) : input_.append(bytes);
+    } catch (const http::TlsError& failure) {
+      return fail(failure.what());
+    }
+    if (tls_) write_records();
+    if (input_.size() > before) {
+      may_be_stale_ = false;
+      parse();
+    }
     read();
   }
 
@@ -243,8 +284,9 @@ class Upstream::Link final : public UpstreamCall, public std::enable_shared_from
 
   void fail(std::string cause, bool our_fault = false) {
     const std::shared_ptr<ReplySink> sink = sink_;
+    const bool delivered = delivered_ && (!tls_ || tls_->established());
     cancel();
-    sink->on_failure({std::move(cause), delivered_, Clock::now() >= deadline_, our_fault});
+    sink->on_failure({std::move(cause), delivered, Clock::now() >= deadline_, our_fault});
   }
 
   void leave_idle_list() {
@@ -258,6 +300,7 @@ class Upstream::Link final : public UpstreamCall, public std::enable_shared_from
   const Address address_;
   const std::string name_;
   asio::ip::tcp::socket socket_{pool_.io};
+  std::optional<http::TlsSession> tls_;
   http::Alarm alarm_{pool_.io};
   uint64_t sockets_ = 0;  // closed so far
   bool reading_ = false, writing_ = false, paused_ = false;
@@ -272,7 +315,8 @@ class Upstream::Link final : public UpstreamCall, public std::enable_shared_from
   bool may_be_stale_ = false, delivered_ = false;
 };
 
-Upstream::Upstream(asio::io_context& io, std::string via) : pool_(new Pool{io, std::move(via)}) {}
+Upstream::Upstream(asio::io_context& io, std::string via, std::optional<http::TlsContext> tls)
+    : pool_(new Pool{io, std::move(via), std::move(tls)}) {}
 
 Upstream::~Upstream() {
   while (!pool_->links.empty()) (*pool_->links.begin())->cancel();
@@ -280,7 +324,7 @@ Upstream::~Upstream() {
 
 std::shared_ptr<UpstreamCall> Upstream::send(const Address& address, const UpstreamRequest& request,
                                              Seconds timeout, std::shared_ptr<ReplySink> sink) {
-  const auto idle = pool_->idle.find(address.text());
+  const auto idle = pool_->idle.find(link_key(address));
   const std::shared_ptr<Link> link =
       idle != pool_->idle.end() ? idle->second.back()->shared_from_this()
                                 : *pool_->links.insert(std::make_shared<Link>(*pool_, address)).first;
@@ -294,9 +338,9 @@ void Upstream::fetch(const Address& address, const UpstreamRequest& request, Sec
 }
 
 Fetched fetch_once(const Address& address, const UpstreamRequest& request, Seconds timeout,
-                   const std::stop_token& stop) {
+                   const std::stop_token& stop, const std::optional<http::TlsContext>& tls) {
   asio::io_context io(1);
-  Upstream upstream(io, "");
+  Upstream upstream(io, "", tls);
   Fetched result{.text = "cancelled"};
   upstream.fetch(address, request, timeout, [&](const Fetched& reply) {
     result = reply;

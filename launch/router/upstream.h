@@ -10,6 +10,7 @@
 #include <string>
 #include <string_view>
 
+#include "engine/http/transport/tls.h"
 #include "launch/router/address.h"
 
 namespace boost::asio {
@@ -71,8 +72,9 @@ struct Fetched {
 /// Only the thread that runs `io` may use it, and it must go before `io` does.
 class Upstream {
  public:
-  /// `via` names this process in each request's Via header, unless it is empty.
-  Upstream(boost::asio::io_context& io, std::string via);
+  /// `via` names this process in each request's Via header, unless it is empty. Without `tls` it shows no
+  /// certificate, and trusts only fingerprints.
+  Upstream(boost::asio::io_context& io, std::string via, std::optional<http::TlsContext> tls);
   ~Upstream();
 
   /// The host must be numeric. `timeout` is for the whole call.
@@ -89,7 +91,7 @@ class Upstream {
 
 /// Blocks, and uses a connection of its own.
 Fetched fetch_once(const Address& address, const UpstreamRequest& request, Seconds timeout,
-                   const std::stop_token& stop = {});
+                   const std::stop_token& stop, const std::optional<http::TlsContext>& tls);
 
 /// Whether a header concerns only one connection, so that a proxy must not pass it on.
 bool is_hop_by_hop(std::string_view name);

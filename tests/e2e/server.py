@@ -13,6 +13,7 @@ import json
 import os
 import re
 import signal
+import ssl
 import subprocess
 import threading
 import time
@@ -28,7 +29,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BATON = Path(os.environ.get("BATON", ROOT / "build/baton")).resolve()
 PATIENCE = 300.0  # seconds; only a failing test waits this long, so it can suit the busiest machine
 VISIBLE_GPUS = os.environ.get("CUDA_VISIBLE_DEVICES")
-READY = re.compile(r"ready on http://(\S+):(\d+) in [\d.]+ s")
+KEY_VARIABLES = ("BATON_API_KEY", "VLLM_API_KEY", "FD_API_KEY")
+READY = re.compile(r"ready on https?://(\S+):(\d+) in [\d.]+ s")
 
 T = TypeVar("T")
 
@@ -66,11 +68,11 @@ class Reply:
 class Process:
     """A command in a session of its own, by which all that it starts can be found and ended.
 
-    It sees no GPU unless `env` says otherwise. There, None removes a variable.
+    It sees no GPU and no API key unless `env` says otherwise. There, None removes a variable.
     """
 
     def __init__(self, command: Sequence[object], env: Mapping[str, object] | None = None) -> None:
-        variables = {**os.environ, "CUDA_VISIBLE_DEVICES": "", **(env or {})}
+        variables = {**os.environ, "CUDA_VISIBLE_DEVICES": "", **dict.fromkeys(KEY_VARIABLES), **(env or {})}
         self.process = subprocess.Popen(
             [str(word) for word in command],
             env={name: str(value) for name, value in variables.items() if value is not None},
@@ -151,6 +153,9 @@ class Server(Process):
     It drafts only if the flags say so, or with `plain=False`, since drafts depend on timing.
     """
 
+    key: str | None = None  # the API key that requests present
+    tls: ssl.SSLContext | None = None  # for a server that speaks HTTPS
+
     def __init__(
         self,
         model: Path | str,
@@ -186,9 +191,14 @@ class Server(Process):
             print(self.log[-20000:])  # pytest shows it when the test fails
         assert not re.search(r"(ERROR|WARNING): \w+Sanitizer|: runtime error: ", self.log)
 
+    def stop(self, how: signal.Signals = signal.SIGINT, timeout: float = 60) -> int:
+        """SIGTERM would wait for open requests."""
+        return super().stop(how, timeout)
+
     @property
     def url(self) -> str:
-        return f"http://[{self.host}]:{self.port}" if ":" in self.host else f"http://{self.host}:{self.port}"
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'https' if self.tls else 'http'}://{host}:{self.port}"
 
     @functools.cached_property
     def model(self) -> str:
@@ -199,14 +209,27 @@ class Server(Process):
     def client(self) -> "openai.OpenAI":
         import openai  # slow to import, and many tests do without it
 
-        direct = openai.DefaultHttpxClient(trust_env=False)  # never through a proxy
+        direct = openai.DefaultHttpxClient(trust_env=False, verify=self.tls or True)  # never through a proxy
         return openai.OpenAI(
-            base_url=f"{self.url}/v1", api_key="none", max_retries=0, timeout=PATIENCE, http_client=direct
+            base_url=f"{self.url}/v1",
+            api_key=self.key or "none",
+            max_retries=0,
+            timeout=PATIENCE,
+            http_client=direct,
         )
 
     def connect(self) -> http.client.HTTPConnection:
         """For a test that reads a stream bit by bit, or hangs up."""
+        if self.tls:
+            return http.client.HTTPSConnection(self.host, self.port, timeout=PATIENCE, context=self.tls)
         return http.client.HTTPConnection(self.host, self.port, timeout=PATIENCE)
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {
+            "Content-Type": "application/json",
+            **({"Authorization": f"Bearer {self.key}"} if self.key else {}),
+        }
 
     def request(
         self, method: str, path: str, body: object = None, headers: Mapping[str, str] | None = None
@@ -214,7 +237,7 @@ class Server(Process):
         """Sends bytes as they are, and any other body as JSON."""
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         with contextlib.closing(self.connect()) as connection:
-            connection.request(method, path, data, {"Content-Type": "application/json", **(headers or {})})
+            connection.request(method, path, data, {**self.headers, **(headers or {})})
             response = connection.getresponse()
             return Reply(response.status, response.headers, response.read().decode())
 

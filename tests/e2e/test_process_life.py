@@ -218,10 +218,10 @@ def test_a_server_suspended_as_a_whole_finds_no_stall(serve, endless_model):
     assert server.metric("baton:worker_losses_total") == 0
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(("how", "flags"), [(signal.SIGINT, ()), (signal.SIGTERM, ("--shutdown-timeout", 0))])
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
-def test_a_signal_ends_a_busy_server_cleanly(serve, endless_model, how, send):
-    server = serve(endless_model, "-tp", 2)
+def test_a_signal_ends_a_busy_server_cleanly(serve, endless_model, how, flags, send):
+    server = serve(endless_model, "-tp", 2, *flags)
     with open_endless_stream(server) as stream:
         send(server.pid, how)
         *_, last, done = re.findall(r"^data: (.*)$", stream.read().decode(), re.MULTILINE)

@@ -82,7 +82,7 @@ class Traffic:
 def pieces(server: Server, ask: Ask) -> Iterator[Any]:
     """Each event of a stream as it comes, or the one body. Raises AssertionError for any kind of failure."""
     with contextlib.closing(server.connect()) as connection:
-        connection.request("POST", ask.path, json.dumps(ask.body))
+        connection.request("POST", ask.path, json.dumps(ask.body), server.headers)
         response = connection.getresponse()
         assert response.status == 200, f"status {response.status}: {response.read()!r}"
         wanted_type = "text/event-stream" if ask.body.get("stream") else "application/json"

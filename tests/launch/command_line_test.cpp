@@ -101,6 +101,21 @@ TEST(CommandLine, TheKeyMayComeFromTheEnvironmentAndIsNotInTheHelp) {
   EXPECT_THAT(printed("serve --help"), testing::Not(HasSubstr("inherited")));
   ::unsetenv("BATON_CLUSTER_KEY");
 }
+
+TEST(CommandLine, ApiKeysComeFromFlagsOrElseTheFirstVariableThatIsSet) {
+  const auto keys = [](const char* arguments) { return serve(arguments).http.access.api_keys; };
+  for (const char* name : {"FD_API_KEY", "VLLM_API_KEY", "BATON_API_KEY"}) ::setenv(name, "", 1);
+  EXPECT_THAT(keys("m"), testing::IsEmpty());
+  ::setenv("FD_API_KEY", "a,b", 1);
+  EXPECT_THAT(keys("m"), testing::ElementsAre("a", "b"));
+  ::setenv("VLLM_API_KEY", "c,d", 1);
+  EXPECT_THAT(keys("m"), testing::ElementsAre("c,d"));
+  ::setenv("BATON_API_KEY", "s3cret\n", 1);
+  EXPECT_THAT(test::rejection([&] { keys("m"); }),
+              testing::AllOf(HasSubstr("BATON_API_KEY"), testing::Not(HasSubstr("s3cret"))));
+  EXPECT_THAT(keys("m --api-key e f --api-key g"), testing::ElementsAre("e", "f", "g"));
+  for (const char* name : {"FD_API_KEY", "VLLM_API_KEY", "BATON_API_KEY"}) ::unsetenv(name);
+}
 // NOLINTEND(concurrency-mt-unsafe)
 
 TEST(CommandLine, SpellingsAreAlikeAndTheLastValueHolds) {
@@ -143,7 +158,26 @@ TEST(CommandLine, FlagsForWhatIsAlwaysSoChangeNothing) {
 TEST(CommandLine, AMistakeIsRefusedByName) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {"", "no command"},
-      {"srve m", "unknown command 'srve'"},
+      {"srve m", "unknown command 'srve'; did you mean 'serve'?"},
+      {"launch m", "unknown command 'launch'; see 'baton --help'"},
+      {"serve m --prot 1", "unknown flag --prot; did you mean --port?"},
+      {"serve m -port 1", "did you mean --port?"},
+      {"serve m --max_num_seq=1", "unknown flag --max-num-seq; did you mean --max-num-seqs?"},
+      {"serve m --tensor-parallel 2", "did you mean --tensor-parallel-size?"},
+      {"serve m --tp 2", "did you mean --tensor-parallel-size?"},
+      {"serve m --policy round_robin", "--policy is a flag of 'baton router'"},
+      {"serve m --api-key=", "--api-key has a key that is empty"},
+      {"serve m --ssl-keyfile k", "--ssl-keyfile needs --ssl-certfile"},
+      {"serve m --ssl-certfile c --ssl-cert-reqs 2", "needs --ssl-ca-certs"},
+      {"serve m --ssl-ca-certs c --ssl-cert-reqs 2", "needs --ssl-certfile"},
+      {"serve m --ssl-cert-reqs 3", "--ssl-cert-reqs is 3"},
+      {"serve m --allowed-origins a.example", "--allowed-origins has 'a.example'"},
+      {"serve m --allowed-origins [*]", "expected a JSON list"},
+      {"router --allow-credentials", "needs --allowed-origins"},
+      {"router --max-concurrency 0", "--max-concurrency is 0"},
+      {"router --max-waiting-time -2", "--max-waiting-time is -2"},
+      {"serve m --max-waiting-time 0", "--max-waiting-time is 0"},
+      {"serve m --timeout-graceful-shutdown nan", "--timeout-graceful-shutdown is nan"},
       {"serve", "no model"},
       {"serve m n", "unexpected argument 'n'"},
       {"serve m --model n", "given twice"},

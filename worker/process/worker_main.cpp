@@ -27,9 +27,10 @@ void tie_life_to_engine() {
   // The kernel's signal ends a worker that is stopped or hung too, which no thread of ours could.
   if (::prctl(PR_SET_PDEATHSIG, SIGKILL) != 0) throw_errno("cannot ask to end with the engine");
   ::prctl(PR_SET_NAME, "baton");  // it would be "exe" when started as /proc/self/exe
-  // Ctrl-C reaches the whole process group, and is the engine's to handle. The executor starts us with it
-  // blocked, so there is no moment at which it kills.
+  // Ctrl-C and systemd's SIGTERM reach the whole group, and are the engine's to handle: it needs us while it
+  // drains. The executor starts us with both blocked, so there is no moment at which they kill.
   std::signal(SIGINT, SIG_IGN);
+  std::signal(SIGTERM, SIG_IGN);
   std::signal(SIGPIPE, SIG_IGN);
 }
 

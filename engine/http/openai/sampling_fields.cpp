@@ -12,6 +12,7 @@ namespace baton::openai {
 namespace {
 
 constexpr double kMaxBias = 100;
+constexpr size_t kMaxBadWords = 65536;  // each is tokenised twice
 
 std::vector<std::pair<Token, float>> read_logit_bias(Fields& fields) {
   const Json& given = fields.object("logit_bias");
@@ -41,7 +42,10 @@ std::vector<Token> read_allowed_tokens(Fields& fields) {
 // another number of tokens, and so lets through most names in the middle of a sentence.
 std::vector<std::vector<Token>> read_bad_words(Fields& fields, const Tokenizer& tokenizer) {
   std::vector<std::vector<Token>> banned;
-  for (std::string& word : fields.strings("bad_words")) {
+  std::vector<std::string> words = fields.strings("bad_words");
+  if (words.size() > kMaxBadWords)
+    reject_field("bad_words", "bad_words has {} words; the limit is {}", words.size(), kMaxBadWords);
+  for (std::string& word : words) {
     word.erase(0, word.find_first_not_of(" \t\n\v\f\r"));
     std::vector<Token> bare = tokenizer.encode(word, false), spaced = tokenizer.encode(' ' + word, false);
     if (bare.empty()) reject_field("bad_words", "bad_words must not hold an empty or blank string");

@@ -1,7 +1,8 @@
 find_package(Boost 1.74 REQUIRED)
+find_package(OpenSSL REQUIRED)
 
 baton_library(baton_http_transport
-  SOURCES connections.cpp error.cpp exchange.cpp listener.cpp request_reader.cpp routes.cpp server.cpp
-          work_pool.cpp
+  SOURCES connections.cpp error.cpp exchange.cpp guard.cpp listener.cpp request_reader.cpp routes.cpp
+          server.cpp tls.cpp work_pool.cpp
   PUBLIC baton_common
-  PRIVATE Boost::headers)
+  PRIVATE Boost::headers OpenSSL::SSL)

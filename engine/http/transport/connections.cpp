@@ -9,6 +9,7 @@
 #include <optional>
 #include <vector>
 
+#include "common/log.h"
 #include "engine/http/transport/alarm.h"
 #include "engine/http/transport/request_reader.h"
 
@@ -32,6 +33,7 @@ class Connections::Connection : public std::enable_shared_from_this<Connection> 
       : io_(io), all_(all), socket_(std::move(socket)), read_alarm_(io), write_alarm_(io) {}
 
   void start() {
+    if (all_.tls_) tls_.emplace(*all_.tls_);
     read_alarm_.set(all_.limits_.read, method(&Connection::close));
     read();
   }
@@ -45,6 +47,7 @@ class Connections::Connection : public std::enable_shared_from_this<Connection> 
         output_.clear();
         sent_ = 0;
         const Progress progress = exchange_ ? exchange_->take(output_) : Progress::kOpen;
+        if (tls_) output_ = sealed(output_, progress == Progress::kCompleteThenClose);
         if (output_.empty()) return on_flushed(progress);
       }
       ErrorCode error;
@@ -57,7 +60,11 @@ class Connections::Connection : public std::enable_shared_from_this<Connection> 
     }
   }
 
-  void drain() {
+  void join_drain() {
+    if (reader_ || exchange_) all_.awaited_.insert(this);
+  }
+
+  void stop() {
     if (exchange_) exchange_->cut_short();
     flush();
   }
@@ -72,7 +79,8 @@ class Connections::Connection : public std::enable_shared_from_this<Connection> 
     reader_.reset();
     if (exchange_) std::exchange(exchange_, nullptr)->disconnect();
     all_.open_.erase(self);
-    all_.report_if_drained();
+    all_.awaited_.erase(this);
+    all_.report_progress();
   }
 
  private:
@@ -100,11 +108,40 @@ class Connections::Connection : public std::enable_shared_from_this<Connection> 
       return close_if_deserted();
     }
     if (error || phase_ == Phase::kClosed) return close();
-    if (phase_ != Phase::kLingering) {
-      input_.commit(asio::buffer_copy(input_.prepare(size), asio::buffer(chunk_, size)));
-    }
-    if (phase_ == Phase::kReading) parse();
+    const std::string_view bytes(chunk_.data(), size);
+    if (phase_ != Phase::kLingering) tls_ ? take_records(bytes) : take_input(bytes);
     read();
+  }
+
+  void take_input(std::string_view bytes) {
+    input_.commit(asio::buffer_copy(input_.prepare(bytes.size()), asio::buffer(bytes.data(), bytes.size())));
+    if (phase_ == Phase::kReading) parse();
+  }
+
+  void take_records(std::string_view bytes) {
+    if (!std::exchange(greeted_, true) && !TlsSession::can_begin_with(bytes.front())) {
+      tls_.reset();
+      return refuse(Error(400, "this port speaks HTTPS, so its address begins with https://"));
+    }
+    try {
+      take_input(tls_->receive(bytes));
+    } catch (const TlsError& error) {
+      log::debug("dropping a client: {}", error.what());
+      if (exchange_ || blocked_) return close();
+      ErrorCode ignored;
+      socket_.write_some(asio::buffer(tls_->take()), ignored);  // the alert that tells it why
+      return linger();
+    }
+    flush();
+    client_closed_ = tls_->closed_by_peer();
+    close_if_deserted();
+  }
+
+  /// The records of `plain`, after any that the handshake has left.
+  std::string sealed(std::string_view plain, bool last) {
+    tls_->put(plain);
+    if (last) tls_->close();
+    return tls_->take();
   }
 
   // With the read-ahead full no read can be pending, and Asio has no other way to wait for a FIN.
@@ -121,7 +158,7 @@ class Connections::Connection : public std::enable_shared_from_this<Connection> 
   }
 
   void parse() {
-    if (all_.draining_) return;
+    if (all_.stopping()) return;
     if (!reader_) {
       // Some clients follow a body with a blank line.
       input_.consume(unread().find_first_not_of("\r\n"));
@@ -129,8 +166,11 @@ class Connections::Connection : public std::enable_shared_from_this<Connection> 
       reader_.emplace(all_.limits_, all_.uploading_);
     }
     try {
+      const bool had_head = reader_->has_head();
       input_.consume(reader_->consume(unread()));
       if (reader_->done()) return dispatch();
+      // A stranger is turned away before its body takes any of the memory for uploads.
+      if (!had_head && reader_->has_head() && !all_.guard_.admits(reader_->head())) return dispatch();
     } catch (const std::exception& failure) {
       return refuse(Error::from(failure));
     }
@@ -138,7 +178,8 @@ class Connections::Connection : public std::enable_shared_from_this<Connection> 
       self->refuse(Error(408, "the request took too long to arrive"));
     });
     if (reader_->take_expectation()) {
-      output_ += "HTTP/1.1 100 Continue\r\n\r\n";
+      constexpr std::string_view kContinue = "HTTP/1.1 100 Continue\r\n\r\n";
+      output_ += tls_ ? sealed(kContinue, false) : std::string(kContinue);
       flush();
     }
   }
@@ -153,13 +194,15 @@ class Connections::Connection : public std::enable_shared_from_this<Connection> 
   }
 
   void dispatch() {
-    const Exchange::Framing framing = reader_->framing();
+    Exchange::Framing framing = reader_->framing();
     Message message = reader_->take_message();
+    message.late = all_.draining_ && !all_.awaited_.contains(this);
+    if (all_.draining_) framing.keep_alive = false;
     ErrorCode ignored;
     message.local_address = socket_.local_endpoint(ignored).address().to_string();
     open_exchange(framing);
     try {
-      all_.handler_(std::move(message), exchange_);
+      if (all_.guard_.screen(message, *exchange_)) all_.handler_(std::move(message), exchange_);
     } catch (const std::exception& failure) {
       exchange_->fail(Error::from(failure));
     }
@@ -181,9 +224,11 @@ class Connections::Connection : public std::enable_shared_from_this<Connection> 
   }
 
   void on_flushed(Progress progress) {
-    if (all_.draining_ || progress == Progress::kOverflowed) return close();
+    if (all_.stopping() || progress == Progress::kOverflowed) return close();
     if (progress == Progress::kOpen) return;
     std::exchange(exchange_, nullptr)->disconnect();
+    all_.awaited_.erase(this);
+    all_.report_progress();
     if (progress == Progress::kComplete) {
       phase_ = Phase::kReading;
       read_alarm_.set(all_.limits_.idle, method(&Connection::close));
@@ -198,6 +243,7 @@ class Connections::Connection : public std::enable_shared_from_this<Connection> 
   // Closing with unread input sends a reset, which can destroy the reply (a 413, say) before it is read.
   void linger() {
     phase_ = Phase::kLingering;
+    reader_.reset();
     input_.clear();
     ErrorCode ignored;
     ignored = socket_.shutdown(asio::socket_base::shutdown_send, ignored);
@@ -210,6 +256,9 @@ class Connections::Connection : public std::enable_shared_from_this<Connection> 
   Alarm read_alarm_, write_alarm_;
   Phase phase_ = Phase::kReading;
   bool reading_ = false, blocked_ = false, client_closed_ = false;
+
+  std::optional<TlsSession> tls_;
+  bool greeted_ = false;  // its first byte has come
 
   std::array<char, 8192> chunk_;
   boost::beast::flat_buffer input_;
@@ -233,10 +282,19 @@ void Connections::adopt(asio::io_context& io, int descriptor, bool ipv6) {
   connection->start();
 }
 
-void Connections::drain() {
+void Connections::drain(std::function<void()> done) {
   draining_ = true;
-  for_each(&Connection::drain);
-  report_if_drained();
+  on_drained_ = std::move(done);
+  for_each(&Connection::join_drain);
+  if (!awaited_.empty()) log::info("waiting for {} open request(s)", awaited_.size());
+  report_progress();
+}
+
+void Connections::stop(std::function<void()> done) {
+  on_drained_ = nullptr;
+  on_stopped_ = std::move(done);
+  for_each(&Connection::stop);
+  report_progress();
 }
 
 void Connections::close_all() { for_each(&Connection::close); }
@@ -246,8 +304,9 @@ void Connections::for_each(void (Connection::*action)()) {
   for (const auto& connection : snapshot) (*connection.*action)();
 }
 
-void Connections::report_if_drained() const {
-  if (draining_ && open_.empty()) on_drained_();
+void Connections::report_progress() {
+  if (on_drained_ && awaited_.empty()) std::exchange(on_drained_, nullptr)();
+  if (on_stopped_ && open_.empty()) on_stopped_();
 }
 
 }  // namespace baton::http

@@ -6,6 +6,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "engine/http/transport/guard.h"
 #include "engine/http/transport/server.h"
 
 namespace boost::asio {
@@ -17,31 +18,36 @@ namespace baton::http {
 /// Only the I/O thread may use it.
 class Connections {
  public:
-  /// `on_drained` is called when, after `drain`, the last connection has closed.
-  Connections(Handler handler, const Limits& limits, std::function<void()> on_drained)
-      : handler_(std::move(handler)), limits_(limits), on_drained_(std::move(on_drained)) {}
+  Connections(Handler handler, const Listener& listener, const Limits& limits)
+      : handler_(std::move(handler)), guard_(listener.access()), tls_(listener.tls()), limits_(limits) {}
 
   bool full() const { return open_.size() >= limits_.connections; }
-  bool draining() const { return draining_; }
+  bool stopping() const { return on_stopped_ != nullptr; }
 
   /// Takes over an accepted socket.
   void adopt(boost::asio::io_context& io, int descriptor, bool ipv6);
+  /// See Server::drain.
+  void drain(std::function<void()> done);
   /// Cuts short the replies that are not complete, and closes each connection once its bytes have left.
-  void drain();
+  /// `done` is called when the last has closed.
+  void stop(std::function<void()> done);
   void close_all();
 
  private:
   class Connection;
 
   void for_each(void (Connection::*action)());
-  void report_if_drained() const;
+  void report_progress();
 
   const Handler handler_;
+  const Guard guard_;
+  const std::optional<TlsContext> tls_;
   const Limits limits_;
-  const std::function<void()> on_drained_;
   std::unordered_set<std::shared_ptr<Connection>> open_;
   size_t uploading_ = 0;  // bytes of the bodies that are still arriving
   bool draining_ = false;
+  std::unordered_set<const Connection*> awaited_;  // by the drain, each until its present reply has left
+  std::function<void()> on_drained_, on_stopped_;
 };
 
 }  // namespace baton::http

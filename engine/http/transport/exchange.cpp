@@ -32,6 +32,15 @@ std::string header_value(std::string_view text) {
 
 }  // namespace
 
+std::string_view Message::header(const std::string& name) const {
+  const auto found = headers.find(name);
+  return found == headers.end() ? std::string_view() : found->second;
+}
+
+std::string_view Message::route() const {
+  return std::string_view(path).substr(0, path.size() - (path.size() > 1 && path.ends_with('/') ? 1 : 0));
+}
+
 Exchange::Exchange(Framing framing, size_t max_unsent_bytes, std::function<void()> wake)
     : framing_(framing), max_unsent_bytes_(max_unsent_bytes), wake_(std::move(wake)) {}
 
@@ -51,6 +60,11 @@ void Exchange::reply(int status, std::string_view content_type, std::string_view
   }
   answered_ = true;
   complete();
+}
+
+void Exchange::fail(const Error& error) {
+  if (error.status() == 429 || error.status() == 503) set_header("Retry-After", "1");
+  reply(error.status(), kJsonType, error.body());
 }
 
 void Exchange::begin(int status, std::string_view content_type, std::string farewell) {

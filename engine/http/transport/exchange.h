@@ -23,6 +23,13 @@ struct Message {
   std::map<std::string, std::string> headers;  // names in lower case
   std::string body;
   std::string local_address;  // ours, as the client reached it; numeric
+  std::string api_key;        // the one of ours that it has presented, if any
+  bool late = false;          // it began after Server::drain, which does not wait for it
+
+  /// Empty if it is absent.
+  std::string_view header(const std::string& name) const;
+  /// The path, less one slash at its end.
+  std::string_view route() const;
 };
 
 /// Answer with one `reply` or `fail`, or with `begin`, any number of `write`s and `end`. Any thread may call,
@@ -33,7 +40,8 @@ class Exchange {
   void set_header(const std::string& name, std::string_view value);
 
   void reply(int status, std::string_view content_type, std::string_view body);
-  void fail(const Error& error) { reply(error.status(), kJsonType, error.body()); }
+  /// A 429 or a 503 says when to try again.
+  void fail(const Error& error);
 
   /// `farewell` ends the body if the server stops before `end`.
   void begin(int status, std::string_view content_type, std::string farewell = {});

@@ -7,7 +7,6 @@
 #include <sys/socket.h>
 
 #include <cerrno>
-#include <memory>
 #include <system_error>
 
 #include "common/address.h"
@@ -16,13 +15,11 @@
 namespace baton::http {
 namespace {
 
-using Addresses = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
-
 void set_option(int socket, int level, int name, int value) {
   setsockopt(socket, level, name, &value, sizeof value);
 }
 
-Addresses resolve(const std::string& host, int port) {
+SocketAddress resolve(const std::string& host, int port) {
   const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int error = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found)) {
@@ -59,11 +56,11 @@ int bound_port(int socket) {
 
 }  // namespace
 
-Listener::Listener(const std::string& host, int port) {
+Listener::Listener(const std::string& host, int port, const Access& access)
+    : access_(access), host_(without_brackets(host)) {
   if (port < 0 || port > 65535) reject("--port is {}; expected 0 to 65535", port);
-  const bool bracketed = host.starts_with('[') && host.ends_with(']');
-  host_ = bracketed ? host.substr(1, host.size() - 2) : host;
-  const Addresses addresses = resolve(host_, port);
+  if (access.tls.enabled()) tls_.emplace(access.tls);
+  const SocketAddress addresses = resolve(host_, port);
   const addrinfo& address = *prefer_ipv4(addresses.get());
   ipv6_ = address.ai_family == AF_INET6;
 
@@ -94,6 +91,6 @@ int Listener::accept() const {
   return connection;
 }
 
-std::string Listener::url() const { return "http://" + host_and_port(host_, port_); }
+std::string Listener::url() const { return (tls_ ? "https://" : "http://") + host_and_port(host_, port_); }
 
 }  // namespace baton::http

@@ -1,17 +1,19 @@
-// A bound TCP port.
+// A bound TCP port, and the terms on which it is open.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "common/files.h"
+#include "engine/http/transport/tls.h"
 
 namespace baton::http {
 
 class Listener {
  public:
   /// Takes the port (0: any free one) but refuses connections until `listen`. "::" serves IPv4 too.
-  /// Throws InputError naming --host or --port.
-  Listener(const std::string& host, int port);
+  /// Throws InputError naming --host, --port or a flag of TLS.
+  Listener(const std::string& host, int port, const Access& access = {});
 
   /// Also raises the process's limit on descriptors as far as it may, since each client needs one.
   void listen();
@@ -22,10 +24,15 @@ class Listener {
   int descriptor() const { return socket_.get(); }
   bool is_ipv6() const { return ipv6_; }
   int port() const { return port_; }
-  /// "http://127.0.0.1:8000" or "http://[::1]:8000".
+  const Access& access() const { return access_; }
+  /// Nothing for plain HTTP.
+  const std::optional<TlsContext>& tls() const { return tls_; }
+  /// "http://127.0.0.1:8000" or "https://[::1]:8000".
   std::string url() const;
 
  private:
+  Access access_;
+  std::optional<TlsContext> tls_;
   FileDescriptor socket_;
   std::string host_;
   int port_ = 0;

@@ -67,6 +67,8 @@ size_t RequestReader::consume(std::string_view input) {
 
 bool RequestReader::done() const { return parser_->is_done(); }
 
+bool RequestReader::has_head() const { return parser_->is_header_done(); }
+
 Clock::duration RequestReader::patience() const {
   const std::chrono::milliseconds earned(received_ * 1000 / limits_.min_bytes_per_second);
   return std::min<Clock::duration>(limits_.read, started_ + limits_.read + earned - Clock::now());
@@ -74,13 +76,19 @@ Clock::duration RequestReader::patience() const {
 
 Exchange::Framing RequestReader::framing() const {
   return {.http_1_0 = parser_->get().version() < 11,
-          .keep_alive = parser_->keep_alive(),
+          .keep_alive = parser_->keep_alive() && done(),
           .head_only = parser_->get().method() == beast::http::verb::head};
 }
 
 Message RequestReader::take_message() {
-  auto& request = parser_->get();
-  Message message{.method = std::string(request.method_string()), .body = std::move(request.body())};
+  Message message = head();
+  message.body = std::move(parser_->get().body());
+  return message;
+}
+
+Message RequestReader::head() const {
+  const auto& request = parser_->get();
+  Message message{.method = std::string(request.method_string())};
   std::string target(request.target());
   if (target.starts_with("http://")) target.erase(0, target.find('/', 7));  // as sent to a proxy
   const size_t question = target.find('?');

@@ -25,7 +25,9 @@ class RequestReader {
   /// How long the next bytes may take. A client cannot hold a connection by sending one now and then.
   std::chrono::steady_clock::duration patience() const;
 
-  /// Both require a whole request.
+  bool has_head() const;
+  /// All three require the head. The body is as much of it as has come.
+  Message head() const;
   Exchange::Framing framing() const;
   Message take_message();
 

@@ -12,8 +12,7 @@ void Routes::add(const std::string& method, const std::string& path, Handler han
 }
 
 void Routes::operator()(Message message, const std::shared_ptr<Exchange>& exchange) const {
-  std::string path = message.path;
-  if (path.size() > 1 && path.ends_with('/')) path.pop_back();
+  std::string path(message.route());
   const auto route = by_path_.find(path);
   if (route == by_path_.end()) {
     if (!otherwise_) throw Error(404, fmt::format("there is no route {}", path));

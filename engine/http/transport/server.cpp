@@ -24,7 +24,7 @@ using namespace std::chrono_literals;
 class Server::Loop {
  public:
   Loop(Listener listener, Handler handler, const Limits& limits)
-      : connections_(std::move(handler), limits, [this] { io_.stop(); }), listener_(std::move(listener)) {}
+      : connections_(std::move(handler), listener, limits), listener_(std::move(listener)) {}
 
   void start() {
     listener_.listen();
@@ -40,13 +40,17 @@ class Server::Loop {
 
   asio::io_context& context() { return io_; }
 
+  void drain(std::function<void()> done) {
+    post([this, done = std::move(done)] { connections_.drain(done); });
+  }
+
   void stop(std::chrono::milliseconds grace) {
     if (!thread_.joinable()) return;
     post([this, grace] {
       arrivals_.release();
       listener_.close();
       alarm_.set(grace, [this] { connections_.close_all(); });
-      connections_.drain();
+      connections_.stop([this] { io_.stop(); });
     });
     thread_.join();
   }
@@ -58,7 +62,7 @@ class Server::Loop {
   }
 
   void accept_clients() {
-    if (connections_.draining()) return;
+    if (connections_.stopping()) return;
     while (!connections_.full()) {
       const int descriptor = listener_.accept();
       if (descriptor >= 0) {
@@ -104,6 +108,8 @@ void Server::post_after(std::chrono::milliseconds delay, std::function<void()> t
 }
 
 asio::io_context& Server::context() { return loop_->context(); }
+
+void Server::drain(std::function<void()> done) { loop_->drain(std::move(done)); }
 
 void Server::stop(std::chrono::milliseconds grace) { loop_->stop(grace); }
 

@@ -41,6 +41,10 @@ class Server {
   /// For other I/O on the same thread. What uses it must go after `stop`, and before the server does.
   boost::asio::io_context& context();
 
+  /// Calls `done`, on the I/O thread, once each request that has begun by now has had its whole reply, or has
+  /// hung up. The server goes on accepting, and marks later requests Message::late.
+  void drain(std::function<void()> done);
+
   /// Stops accepting, cuts short the replies that are not complete, gives the queued bytes up to `grace` to
   /// leave, closes every connection and joins the thread.
   void stop(std::chrono::milliseconds grace);

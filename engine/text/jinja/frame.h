@@ -1,6 +1,8 @@
 // The variables of one scope while it runs.
 #pragma once
 
+#include <unordered_map>
+
 #include "engine/text/jinja/syntax.h"
 
 namespace baton::jinja {
@@ -20,9 +22,12 @@ class Frame final : public Object, public std::enable_shared_from_this<Frame> {
   void set(Symbol name, Value value) {
     if (Value* slot = find_here(name)) {
       *slot = std::move(value);
-    } else {
+    } else if (variables_.size() < kFewVariables) {
       hold(2 * sizeof(variables_[0]));
       variables_.emplace_back(name, std::move(value));
+    } else {
+      hold(3 * sizeof(variables_[0]));
+      further_.emplace(name, std::move(value));
     }
   }
 
@@ -34,20 +39,26 @@ class Frame final : public Object, public std::enable_shared_from_this<Frame> {
 
   void release() noexcept override {
     variables_.clear();
+    further_.clear();
     outer_.reset();
   }
 
  private:
+  static constexpr size_t kFewVariables = 16;  // a list is quicker for so many, which few scopes pass
+
   Value* find_here(Symbol name) {
-    if (variables_.size() >= 16) spend(variables_.size() / 16);
     for (auto& [symbol, value] : variables_) {
       if (symbol == name) return &value;
     }
-    return nullptr;
+    if (further_.empty()) return nullptr;
+    spend();
+    const auto found = further_.find(name);
+    return found == further_.end() ? nullptr : &found->second;
   }
 
   std::shared_ptr<Frame> outer_;
   std::vector<std::pair<Symbol, Value>> variables_;
+  std::unordered_map<Symbol, Value> further_;
   bool pinned_ = false;
 };
 

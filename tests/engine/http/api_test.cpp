@@ -309,14 +309,16 @@ TEST_F(Api, OneBadPromptKeepsTheWholeListFromRunning) {
   EXPECT_EQ(admitted, 1);
 }
 
-TEST_F(Api, AFullQueueGets503) {
+TEST_F(Api, AFullQueueGets429) {
   workers_->pause_after(0);
   Client filler(port_);
   const Json::Array prompts(Engine::kMaxOpenChoices / 1024, Json::Array{5});
   filler.send(
       post_text(kCompletions, Json(Json::Object{{"prompt", prompts}, {"n", 1024}, {"stream", true}}).dump()));
   ASSERT_EQ(filler.read_head().status, 200);
-  EXPECT_EQ(post(kCompletions, saying({}, R"("stream":true)")).status, 503);
+  const Response refusal = post(kCompletions, saying({}, R"("stream":true)"));
+  EXPECT_EQ(refusal.status, 429);
+  EXPECT_EQ(refusal.headers.at("Retry-After"), "1");
 }
 
 TEST_F(Api, TheRequestIdComesFromTheHeaderOrTheBodyOrIsMade) {

@@ -103,6 +103,36 @@ TEST_F(TemplateFolder, VariablesOverrideSpecialTokens) {
   EXPECT_THAT(rejection([&] { templates.render(input); }), HasSubstr("chat_template_kwargs"));
 }
 
+TEST_F(TemplateFolder, ARequestsTemplateReachesNothingButItsOwnOutput) {
+  const std::string own = "{{ bos_token }}{{ mine }}{{ range(2)|list }}{{ messages|length }}";
+  const std::string file = folder_.write("chat_template.jinja", own);
+  const ChatTemplates templates = load();
+  const auto outcome = [&](const std::string& source) {
+    ChatInput input = chat();
+    input.chat_template = source;
+    std::string text;
+    const std::string error = test::rejection([&] { text = templates.render(input); });
+    EXPECT_EQ(templates.render(chat()), "<s>[0, 1]1") << "after " << source;
+    return text.empty() ? error : text;
+  };
+  EXPECT_EQ(outcome(file), file);
+  EXPECT_EQ(outcome("../chat_template.jinja"), "../chat_template.jinja");
+  for (const char* tag : {"include '{}'", "extends '{}'", "import '{}' as m", "from '{}' import m"}) {
+    const std::string source = "{% " + fmt::format(fmt::runtime(tag), file) + " %}";
+    EXPECT_THAT(outcome(source), HasSubstr("cannot be parsed")) << source;
+  }
+  for (const std::string name : {"self", "config", "environ", "os", "open", "__builtins__", "''.__class__",
+                                 "range.__globals__", "cycler.__init__", "messages|attr('__class__')"}) {
+    EXPECT_EQ(outcome("{{ " + name + " is defined }}"), "False") << name;
+  }
+  EXPECT_EQ(outcome("{% set bos_token = 1 %}{% set mine = 2 %}{% set range = 3 %}."), ".");
+  for (const char* change :
+       {"{{ messages.append(1) }}", "{{ messages[0].update(a=1) }}", "{% set range.a = 1 %}",
+        "{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "{{ 'a' * 2 ** 40 }}"}) {
+    EXPECT_THAT(outcome(change), HasSubstr("cannot render")) << change;
+  }
+}
+
 TEST(ChatMessages, TextPartsAreJoinedUnlessTheTemplateLoopsOverThem) {
   const ChatInput input = chat(
       R"([{"role": "user", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]}])");

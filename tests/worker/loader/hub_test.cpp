@@ -291,6 +291,12 @@ TEST_F(HubTest, TheHubCannotNameFilesOutsideTheCache) {
   EXPECT_THAT(rejection(), HasSubstr("more than 10 redirects"));
 }
 
+TEST_F(HubTest, NorCanAnIndexThatTheHubSends) {
+  const std::string name = "../../../../x.safetensors";
+  hub.files["model.safetensors.index.json"] = R"({"weight_map": {"w": ")" + name + R"("}})";
+  EXPECT_THAT(rejection(), HasSubstr("must lie inside the model's folder"));
+}
+
 TEST_F(HubTest, EachRefusalIsExplained) {
   source.revision = "nope";
   EXPECT_THAT(rejection(), HasSubstr("no such revision"));

@@ -104,6 +104,13 @@ TEST(JinjaLimits, IntegerOverflowIsAnError) {
             "('éb', Undefined, Undefined, [2], 1, '-8000000000000000')");
 }
 
+TEST(JinjaLimits, ManyVariablesTakeLinearWork) {
+  std::string source;
+  for (int i = 1; i <= 5000; ++i) source += fmt::format("{{% set v{} = v{} + 1 %}}", i, i - 1);
+  EXPECT_EQ(Template(source + "{% set v99 = 0 %}{{ v5000, v99 }}").render({{"v0", 0}}, {.steps = 5000 * 20}),
+            "(5000, 0)");
+}
+
 // Steps count the bytes and items that are copied, so they would show a copy for each addition.
 TEST(JinjaLimits, AppendingInALoopTakesLinearWork) {
   const Limits limits{.steps = int64_t{50000} * 40};
