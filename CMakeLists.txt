@@ -9,6 +9,7 @@ project(baton VERSION 0.1.0 LANGUAGES CXX)
 
 option(BATON_TESTS "Build the tests and benchmarks" OFF)
 option(BATON_KERNELS_ONLY "Build only common/ and kernels/, which need few libraries" OFF)
+option(BATON_STRUCTURED_OUTPUT "Offer structured output, for which pip downloads xgrammar's source" ON)
 option(BATON_WERROR "Treat warnings as errors" OFF)
 set(BATON_CUDA ON CACHE STRING "The CUDA plugin: ON builds it if the toolkit is found; or OFF, or REQUIRED")
 set(BATON_MPI ON CACHE STRING "The MPI plugin: ON builds it if MPI is found; or OFF, or REQUIRED")

@@ -172,6 +172,7 @@ void Config::check() const {
   check_choice("--quantization", quantization.method,
                {"none", "wint8", "wint4", "awq", "compressed-tensors", "fp8", "gptq"});
   check_speculative(speculative);
+  check_positive("--grammar-timeout", output.grammar_timeout_seconds, 1e6);
 }
 
 }  // namespace baton

@@ -1,4 +1,4 @@
-foreach(part text/jinja text/tokenizer text scheduler metrics speculation recovery transfer executor weights http)
+foreach(part text/jinja text/tokenizer text scheduler metrics guidance speculation recovery transfer executor weights http)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})
   endif()
@@ -8,4 +8,4 @@ baton_library(baton_engine SOURCES engine.cpp inbox.cpp open_requests.cpp poolin
                                    steering/beam_pilot.cpp steering/beam_search.cpp steering/edit_pilot.cpp
                                    steering/log_softmax.cpp steering/steering_check.cpp weights/weight_seat.cpp
               PUBLIC baton_metrics baton_scheduler baton_text
-              PRIVATE baton_logit_edits baton_recovery baton_speculation baton_splitwise Threads::Threads)
+              PRIVATE baton_guidance baton_logit_edits baton_recovery baton_speculation baton_splitwise Threads::Threads)

@@ -6,6 +6,8 @@
 #include <thread>
 
 #include "common/log.h"
+#include "engine/guidance/guide_maker.h"
+#include "engine/guidance/masker.h"
 #include "engine/inbox.h"
 #include "engine/recovery/recovery.h"
 #include "engine/request_check.h"
@@ -55,6 +57,11 @@ RequestLimits request_limits(const Config& config, const ServedModel& model,
   return limits;
 }
 
+MaskLimits mask_limits(const OutputFormConfig& config) {
+  const std::chrono::duration<double> timeout(config.grammar_timeout_seconds);
+  return {.fatal = std::chrono::duration_cast<Clock::duration>(timeout)};
+}
+
 std::mt19937_64 seed_source(std::optional<int64_t> seed) {
   std::random_device device;
   return std::mt19937_64(seed ? static_cast<uint64_t>(*seed) : uint64_t{device()} << 32 | device());
@@ -73,18 +80,22 @@ class Engine::Loop {
         scheduling(scheduler_limits(config, executor->info(), model->spec.vocab_size)),
         limits(request_limits(config, *model, scheduling)),
         metrics(model->names.at(0), scheduling, limits.max_model_len),
+        guides(config.output, *model, executor->info().program),
         seeds(seed_source(config.model.seed)),
         on_failure_(std::move(on_failure)),
         who_(who),
         stall_timeout_(config.parallel.stall_timeout_seconds),
         scheduler_(scheduling),
         requests_(scheduler_, metrics, limits.vocabulary, model->sampled_vocabulary()),
-        speculator_(config.speculative, scheduler_, model->names.at(0)),
+        masker_(scheduler_, mask_limits(config.output),
+                {.wake = [this] { wake(); },
+                 .send = [this](const StepMasks& masks) { executor->submit_masks(masks); },
+                 .fail = [this](SequenceId id, const std::string& error) { requests_.fail(id, error); }}),
+        speculator_(config.speculative, scheduler_, model->names.at(0),
+                    std::bind_front(&Masker::admitted, &masker_)),
         recovery_(scheduler_, stall_timeout_, Clock::now(), who),
-        peers_(open_peer_service({config, *model, limits, *executor, scheduler_, metrics}, [this] {
-          inbox.wake();
-          executor->wake();
-        })) {
+        peers_(
+            open_peer_service({config, *model, limits, *executor, scheduler_, metrics}, [this] { wake(); })) {
     executor->on_failure([this] { inbox.wake(); });
     if (config.load.dynamic)
       seat.emplace(WeightSeat::Parts{config, inbox, *executor, scheduler_, requests_, *peers_});
@@ -112,6 +123,7 @@ class Engine::Loop {
   }
 
   const PeerService& peers() const { return *peers_; }
+  const Masker& masker() const { return masker_; }
   const Speculator& speculator() const { return speculator_; }
   const Recovery& recovery() const { return recovery_; }
 
@@ -121,6 +133,7 @@ class Engine::Loop {
   const SchedulerLimits scheduling;  // likewise
   const RequestLimits limits;
   EngineMetrics metrics;
+  GuideMaker guides;
   Inbox inbox{kMaxOpenChoices};
   std::mutex seeds_mutex;
   std::mt19937_64 seeds;
@@ -128,6 +141,11 @@ class Engine::Loop {
 
  private:
   static constexpr Clock::time_point kWaiting = Clock::time_point::max();
+
+  void wake() {
+    inbox.wake();
+    executor->wake();
+  }
 
   /// A loop that looks overdue may have been suspended along with the caller. So it gets a moment to move on.
   bool stuck() {
@@ -165,22 +183,30 @@ class Engine::Loop {
       if (auto failure = in_flight == 0 && !dormant() ? executor->failure() : std::nullopt) return failure;
       requests_.advance(peers_->poll(Clock::now()), Clock::now());
       recovery_.poll(Clock::now());
-      if (seat) seat->poll(Clock::now());
-      for (; in_flight < Executor::kMaxStepsInFlight && !(seat && seat->frozen()); ++in_flight) {
+      masker_.poll(Clock::now());
+      if (seat && !masker_.owes()) seat->poll(Clock::now());
+      for (; in_flight < Executor::kMaxStepsInFlight && !masker_.owes() && !(seat && seat->frozen());
+           ++in_flight) {
         if (!speculator_.prepare()) break;
         const std::optional<StepRequest> step = requests_.plan(Clock::now());
         if (!step) break;
         speculator_.on_submit(*step, Clock::now());
         executor->submit(*step);
         peers_->on_step(*step, Clock::now());
+        masker_.on_submit(*step);
+        masker_.poll(Clock::now());
       }
       deliver();
       idle = in_flight == 0;
       if (idle || !waiting([&] { return executor->await_output(deadline()); })) continue;
       auto result = waiting([&] { return executor->collect(); });
       if (auto* failure = std::get_if<WorkerFailure>(&result)) return *failure;
-      --in_flight;
-      commit(std::get<ModelRunnerOutput>(std::move(result)));
+      if (auto& output = std::get<ModelRunnerOutput>(result); output.preview) {
+        masker_.on_preview(output);
+      } else {
+        --in_flight;
+        commit(std::move(output));
+      }
     }
     return std::nullopt;
   }
@@ -189,6 +215,7 @@ class Engine::Loop {
   /// that arrive meanwhile wait in the inbox.
   std::optional<WorkerFailure> replace_workers(const WorkerFailure& first) {
     brief_until_ = Clock::now() + kBriefOutage;
+    masker_.reset();
     if (seat) seat->on_workers_lost(first);
     for (std::optional<WorkerFailure> failure = first; failure;) {
       const Recovery::Verdict verdict = recovery_.on_loss(*failure, Clock::now());
@@ -246,7 +273,9 @@ class Engine::Loop {
 
   bool dormant() const { return seat && seat->dormant() && executor->replaceable(); }
 
-  Deadline deadline() const { return std::min(peers_->deadline(), recovery_.deadline()); }
+  Deadline deadline() const {
+    return std::min({peers_->deadline(), recovery_.deadline(), masker_.deadline()});
+  }
 
   std::chrono::milliseconds idle_patience() const {
     const Clock::time_point now = Clock::now();
@@ -295,6 +324,7 @@ class Engine::Loop {
   const std::chrono::duration<double> stall_timeout_;
   Scheduler scheduler_;
   OpenRequests requests_;
+  Masker masker_;
   Speculator speculator_;
   Recovery recovery_;
   const std::unique_ptr<PeerService> peers_;
@@ -329,6 +359,8 @@ std::string Engine::numerics_id() const {
 }
 
 WeightSeat* Engine::weight_seat() const { return loop_->seat ? &*loop_->seat : nullptr; }
+
+GuideMaker& Engine::guides() const { return loop_->guides; }
 
 int Engine::max_model_len() const { return loop_->limits.max_model_len; }
 
@@ -376,7 +408,8 @@ bool Engine::healthy() const { return loop_->healthy(); }
 
 std::string Engine::metrics() const {
   return loop_->metrics.render() + loop_->speculator().metrics() + loop_->recovery().metrics() +
-         loop_->peers().metrics() + (loop_->seat ? loop_->seat->metrics() : "");
+         loop_->guides.metrics() + loop_->masker().metrics() + loop_->peers().metrics() +
+         (loop_->seat ? loop_->seat->metrics() : "");
 }
 
 }  // namespace baton

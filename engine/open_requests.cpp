@@ -79,7 +79,8 @@ void OpenRequests::add(Submission submission) {
                                    .pooling = pooling,
                                    .steering = steering,
                                    .prompt_logits = request.prompt_logits,
-                                   .output_logits = request.output_logits},
+                                   .output_logits = request.output_logits,
+                                   .guide = std::move(request.guide)},
                                   choices);
   for (size_t i = 0; i < choices.size(); ++i) owners_[open.sequences[i]] = {&open, choices[i].index};
   for (size_t i = 0; i < choices.size() && !request.drafts.empty(); ++i) {

@@ -13,8 +13,8 @@ namespace baton {
 
 /// The error of a request that has run into a dead end.
 inline constexpr const char* kNoTokenLeft =
-    "no token could be sampled: the request's allowed_token_ids, bad_words and min_tokens rule out every "
-    "one, or the model gave NaN";
+    "no token could be sampled: the request's constraint, allowed_token_ids, bad_words and min_tokens rule "
+    "out every one, or the model gave NaN";
 
 /// Gathers what happens to a request until it is taken as an update. Requires a normalised request.
 class Reply {

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "common/errors.h"
+#include "engine/guidance/guide.h"
 #include "engine/steering/steering_check.h"
 
 namespace baton {
@@ -219,10 +220,15 @@ void normalise_request(Request& request, const RequestLimits& limits) {
     request.resumed.clear();
     request.prefill.reset();
     request.beams.reset();
+    request.guide.reset();
     request.prompt_logits = request.output_logits = request.edit_logits = false;
     return;
   }
   if (request.prompt_logits) request.prefill.reset();  // a peer sends only KV and logprobs
+  if (request.guide && request.guide->form) {
+    const std::vector<Token>& named = request.guide->form->named;
+    request.text.kept_tokens.insert(request.text.kept_tokens.end(), named.begin(), named.end());
+  }
   SamplingParams& sampling = request.sampling;
   sampling.top_k = std::max(sampling.top_k, 0);
   for (auto& [id, bias] : sampling.logit_bias) bias = std::clamp(bias, -kMaxBias, kMaxBias);

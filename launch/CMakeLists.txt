@@ -17,7 +17,7 @@ baton_library(baton_startup
   PRIVATE baton_checkpoint baton_recovery baton_worker)
 
 add_executable(baton main.cpp replica_set.cpp serve.cpp shutdown.cpp)
-target_link_libraries(baton PRIVATE baton_bench baton_command_line baton_checkpoint baton_engine baton_executor baton_http
+target_link_libraries(baton PRIVATE baton_bench baton_command_line baton_checkpoint baton_engine baton_executor baton_guidance baton_http
                                     baton_job baton_recovery baton_router baton_served_model baton_startup baton_weight_control
                                     baton_worker baton_worker_process)
 # The exports make the plugin share our log.

@@ -200,6 +200,21 @@ void FlagGroup::on_value(const std::string& names, const char* type, const std::
   command_.add_option(names, take_last, help)->type_name(type)->take_all()->group(heading_);
 }
 
+void FlagGroup::on_switch(const std::string& names, const std::string& help,
+                          const std::function<void(bool)>& take) {
+  const auto take_last = [=](const CLI::results_t& texts) {
+    const std::string text = CLI::detail::to_lower(texts.back());
+    if (!text.empty() && text != "true" && text != "false")
+      reject("{} is '{}'; expected true, false or no value", names, texts.back());
+    return take(text != "false"), true;
+  };
+  command_.add_option(names, take_last, help)
+      ->type_name("[BOOL]")
+      ->expected(0, 1)
+      ->take_all()
+      ->group(heading_);
+}
+
 void FlagGroup::on_each(const std::string& names, const char* type, const std::string& help,
                         const std::function<void(const std::string&)>& take) {
   const auto take_each = [take](const CLI::results_t& texts) {

@@ -29,6 +29,8 @@ class FlagGroup {
   }
   void on_value(const std::string& names, const char* type, const std::string& help,
                 const std::function<void(const std::string&)>& take);
+  /// For a switch that may have true or false after it.
+  void on_switch(const std::string& names, const std::string& help, const std::function<void(bool)>& take);
   /// For a flag that may be given many times: `take` gets each value.
   void on_each(const std::string& names, const char* type, const std::string& help,
                const std::function<void(const std::string&)>& take);

@@ -178,4 +178,30 @@ void read_flag(std::string_view flag, std::string_view text, PoolingConfig& valu
   }
 }
 
+void read_flag(std::string_view flag, std::string_view text, OutputFormConfig& value) {
+  const Json json = parse_object(flag, text);
+  for (const auto& [key, member] : json.as_object()) {
+    const std::string name = fmt::format("{} of {}", key, flag);
+    if (member.is_null() || key == "disable_fallback" || key == "disable_additional_properties") continue;
+    if (key == "backend") {
+      check_grammar_backend(name, member.as_string(name));
+    } else if (key == "disable_any_whitespace") {
+      value.any_whitespace = !member.as_bool(name);
+    } else if (key == "reasoning_parser") {
+      if (!member.as_string(name).empty()) value.reasoning_parser = member.as_string();
+    } else if (key == "enable_in_reasoning") {
+      if (member.as_bool(name)) reject("{} cannot be true: a constraint starts after the reasoning", name);
+    } else {
+      reject(
+          "{} has the unknown key '{}'; expected any of: backend, disable_any_whitespace, reasoning_parser",
+          flag, key);
+    }
+  }
+}
+
+void check_grammar_backend(std::string_view flag, std::string_view backend) {
+  if (backend != "auto" && backend != "xgrammar" && backend != "off")
+    reject("{} is '{}'; expected auto or xgrammar, the only backend that there is", flag, backend);
+}
+
 }  // namespace baton

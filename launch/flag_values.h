@@ -27,6 +27,11 @@ void read_flag(std::string_view flag, std::string_view text, SpeculativeConfig& 
 void read_flag(std::string_view flag, std::string_view text, GraphConfig& value);
 /// A JSON object with the keys of vLLM's pooler config.
 void read_flag(std::string_view flag, std::string_view text, PoolingConfig& value);
+/// A JSON object with the keys of vLLM's structured outputs config.
+void read_flag(std::string_view flag, std::string_view text, OutputFormConfig& value);
+
+/// Throws unless xgrammar, which is always there to be used, will do for `backend`.
+void check_grammar_backend(std::string_view flag, std::string_view backend);
 
 template <class T>
 void read_flag(std::string_view flag, std::string_view text, std::optional<T>& value) {

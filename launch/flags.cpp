@@ -63,6 +63,18 @@ void add_sampling_flags(CLI::App& serve, ModelConfig& model) {
   flags.value("--seed", "N", model.seed, "Makes the seeds of unseeded requests repeat [random]");
 }
 
+void add_structured_output_flags(CLI::App& serve, OutputFormConfig& output) {
+  FlagGroup flags(serve, "Structured output");
+  flags.on_value("--guided-decoding-backend", "NAME", "auto or xgrammar, which needs no switch [auto]",
+                 [](const auto& name) { check_grammar_backend("--guided-decoding-backend", name); });
+  flags.on_switch("--guided-decoding-disable-any-whitespace", "Write constrained JSON in one fixed layout",
+                  [&output](bool disabled) { output.any_whitespace = !disabled; });
+  flags.value("--structured-outputs-config", "JSON", output,
+              "backend, disable_any_whitespace and reasoning_parser");
+  flags.value("--grammar-timeout", "SECONDS", output.grammar_timeout_seconds,
+              "How long a grammar, or one mask, may take [10]");
+}
+
 void add_pooling_flags(CLI::App& serve, PoolingConfig& pooling) {
   FlagGroup flags(serve, "Embeddings");
   flags.value("--runner", "RUNNER", pooling.runner,
@@ -222,6 +234,7 @@ void add_serve_flags(CLI::App& serve, ServeCommand& command) {
   add_gpu_flags(serve, command.config);
   add_batch_flags(serve, command.config);
   add_sampling_flags(serve, command.config.model);
+  add_structured_output_flags(serve, command.config.output);
   add_pooling_flags(serve, command.config.pooling);
   add_splitwise_flags(serve, command.config.splitwise);
   add_load_flags(serve, command);

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "common/errors.h"
+#include "engine/guidance/compiler_process.h"
 #include "launch/bench/bench.h"
 #include "launch/command_line.h"
 #include "launch/mpi/launcher.h"
@@ -52,6 +53,7 @@ int main(int argc, char** argv) {
   try {
     baton::fill_standard_descriptors();
     const std::vector<std::string> arguments(argv + 1, argv + argc);
+    if (argc == 2 && arguments[0] == "grammar") return baton::run_compiler_process();
     const std::optional<baton::mpi::Launch> launch = baton::mpi::find_launch();
     // Only rank 0's flags count. Another rank could not even check them: it may lack the engine's variables.
     if (launch && launch->rank != 0 && argc > 1 && arguments[0] == "serve") {

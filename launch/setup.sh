@@ -5,7 +5,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 # All that the CMake files need when the tests are off.
 build_packages=(
-  g++ cmake ninja-build pkg-config ca-certificates
+  g++ cmake ninja-build pkg-config ca-certificates python3-pip
   libboost-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libpcre2-dev libsimdjson-dev libspdlog-dev
   libibverbs-dev libsentencepiece-dev libssl-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev libzmq3-dev
 )

@@ -241,12 +241,24 @@ class ModelRunner final : public ModelRunnerBase, private ModelHolder {
     return begun;
   }
 
+  /// The engine makes the masks of guesses while the forward pass runs.
+  static void send_preview(uint64_t step, std::span<const Run> runs, const StepHooks& hooks) {
+    ModelRunnerOutput preview{.step = step, .preview = true};
+    for (const Run& run : runs) {
+      if (!run.masked || run.guesses == 0) continue;
+      RunOutput& guessed = preview.runs.emplace_back(RunOutput{.id = run.id});
+      for (const Token token : run.drafts) guessed.tokens.push_back({.token = token});
+    }
+    if (!preview.runs.empty()) hooks.send_preview(preview);
+  }
+
   BegunStep queue(const StepRequest& step, const StepHooks& hooks, const PoolTransfers::LayerStored& stored) {
     BegunStep begun{.id = step.id, .sequences = sequences_.update(step)};
     copy_blocks(step.copies);
     if (drafter_) begun.drafted = drafter_->draft(step, begun.sequences, hooks.progress);
     if (step.runs.empty()) return begun;
     const std::span<const Run> runs = drafter_ ? begun.drafted.runs : step.runs;
+    send_preview(step.id, runs, hooks);
 
     // A graph could not say when each layer is stored, or what each operation takes.
     const std::optional<int> graph_rows = stored || profiled() ? std::nullopt : graphs_.rows_for(runs);

@@ -47,6 +47,8 @@ struct StepHooks {
   /// The step that execute_model will get next, if it has arrived. A runner that waits for its device may
   /// queue that step's forward pass meanwhile. It is called only after await_masks.
   std::function<const StepRequest*()> peek_next;
+  /// Called before the forward pass if a masked run has guesses. See ModelRunnerOutput::preview.
+  std::function<void(const ModelRunnerOutput&)> send_preview;
 };
 
 /// Call load_model, profile_run and initialize_cache once, in that order, then execute_model for each step.

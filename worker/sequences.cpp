@@ -32,7 +32,7 @@ std::vector<WorkerSequence*> WorkerSequences::update(const StepRequest& step) {
     BATON_CHECK(run.start >= 0 && run.count > 0 && end <= sequence.length());
     BATON_CHECK(run.sample ? end == sequence.length() : run.drafts.empty() && !run.masked);
     BATON_CHECK(run.given_logits.empty() || (run.sample && run.drafts.empty()));
-    BATON_CHECK(run.guesses == 0 || (run.sample && run.count == 1 && run.drafts.empty() && !run.masked));
+    BATON_CHECK(run.guesses == 0 || (run.sample && run.count == 1 && run.drafts.empty()));
     if (!run.new_blocks.empty()) {
       BATON_CHECK(run.first_new_block <= std::ssize(sequence.blocks));
       sequence.blocks.resize(run.first_new_block);

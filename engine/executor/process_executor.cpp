@@ -53,12 +53,13 @@ class ProcessExecutor final : public Executor {
   }
 
   /// The dialogue of worker/process/control.h.
-  void bring_up(const std::stop_token& stop) {
+  void bring_up(const std::string& program, const std::stop_token& stop) {
     send_setups();
     std::vector<RunnerProfile> profiles;
     for (const WorkerReport& report : await_reports(stop))
       profiles.push_back(std::get<RunnerProfile>(report));
     info_ = agree_on(profiles, supervisor_.names());
+    info_.program = program;
     const CacheOrder order{info_.blocks, new_epoch()};
     for (int rank = 0; rank < ranks_; ++rank) supervisor_.send(rank, wire::encode(order));
     std::vector<PoolDescription> pools;
@@ -91,7 +92,7 @@ class ProcessExecutor final : public Executor {
     if (!answer_) return *failure();
     auto output = decode_message<ModelRunnerOutput>(*std::exchange(answer_, {}));
     BATON_CHECK(output.step == in_flight_.front());
-    in_flight_.pop_front();
+    if (!output.preview) in_flight_.pop_front();
     step_watch_.reset();
     return output;
   }
@@ -243,7 +244,7 @@ class ProcessExecutor final : public Executor {
   std::optional<StallWatch> step_watch_;  // over the wait for that answer
   Deadline next_look_;
   std::mutex answers_mutex_;
-  std::deque<std::string> distant_answers_;  // when rank 0 is distant; at most one for each step in flight
+  std::deque<std::string> distant_answers_;  // when rank 0 is distant; at most two for each step in flight
   std::mutex listener_mutex_;
   std::function<void()> on_failure_;
   WeightRound round_;
@@ -300,7 +301,7 @@ std::unique_ptr<Executor> start_process_executor(const ExecutorSetup& setup, con
   };
   auto executor =
       std::make_unique<ProcessExecutor>(setup.config.parallel, std::move(seats), spawn, exchange_bytes);
-  executor->bring_up(stop);
+  executor->bring_up(setup.program, stop);
   return executor;
 }
 
@@ -308,7 +309,7 @@ std::unique_ptr<Executor> start_launched_executor(const ParallelConfig& parallel
                                                   const std::stop_token& stop) {
   const auto adopt = [seats](int rank) { return seats[rank].process; };
   auto executor = std::make_unique<ProcessExecutor>(parallel, std::move(seats), adopt, /*exchange_bytes=*/1);
-  executor->bring_up(stop);
+  executor->bring_up("/proc/self/exe", stop);
   return executor;
 }
 

@@ -165,7 +165,7 @@ void Roster::reset() {
   }
   for (const auto& [urgency, sequence] : waiting_) {
     sequence->runs_in_flight = sequence->unseen = 0;
-    sequence->verifying = false;
+    sequence->verifying = sequence->forgoing = false;
   }
   next_step_.copies.clear();
   cache_.clear_prefix_cache();

@@ -83,6 +83,7 @@ class Roster {
   std::span<Sequence* const> running(const Family& family) const;
   /// Null once the sequence has been removed.
   Sequence* find(SequenceId id);
+  const Sequence* find(SequenceId id) const { return contains(id) ? &sequences_.at(id) : nullptr; }
   bool contains(SequenceId id) const { return sequences_.contains(id); }
   /// Whether the restriction and the hold let the sequence have a seat. Restriction::only overrules a hold.
   bool may_seat(const Sequence& sequence) const {

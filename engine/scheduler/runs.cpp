@@ -45,6 +45,7 @@ Admission admission_of(const Sequence& sequence) {
                       .tokens = job.prompt,
                       .prompt_length = sequence.lengths().prompt,
                       .sampling = job.sampling};
+  if (job.guide) admission.sampling.min_tokens = 0;
   admission.tokens.insert(admission.tokens.end(), sequence.output.begin(), sequence.output.end());
   return admission;
 }
@@ -68,6 +69,7 @@ void add_run(StepRequest& step, Sequence& sequence, int rows, std::vector<Token>
       .new_blocks = {table.blocks.begin() + table.announced, table.blocks.end()},
       .sample = sample,
       .drafts = std::move(drafts),
+      .masked = sample && sequence.job().guide != nullptr,
       .score_prompt = sequence.unscored > 0 && end > sequence.scored_rows() && !sequence.holds_prompt(),
       .logits_rows = std::max(prompt_logit_rows(sequence, start, end), last_logits),
       .hidden_rows = sums              ? rows

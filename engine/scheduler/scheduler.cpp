@@ -52,6 +52,17 @@ void Scheduler::order_guesses(SequenceId id, int count) {
   if (Sequence* sequence = roster_.find(id)) sequence->guesses = count;
 }
 
+void Scheduler::hold_for_mask(SequenceId id, bool held) {
+  if (Sequence* sequence = roster_.find(id)) sequence->masking = held;
+}
+
+void Scheduler::forgo_token(SequenceId id) {
+  Sequence* sequence = roster_.find(id);
+  BATON_CHECK(sequence && sequence->runs_in_flight == 1 && sequence->unseen == 1);
+  sequence->forgoing = true;
+  if (sequence->running) roster_.preempt(*sequence);
+}
+
 void Scheduler::give_logits(SequenceId id, std::vector<float> logits) {
   Sequence* sequence = roster_.find(id);
   BATON_CHECK(sequence && sequence->job().steering == Steering::kEdits && sequence->parked &&
@@ -118,7 +129,7 @@ Progress Scheduler::apply(Sequence& sequence, const RunInFlight& run, RunOutput 
   sequence.unseen -= run.sample ? 1 : 0;
   for (const ScoredToken& token : output.tokens) sequence.output.push_back(token.token);
   if (tokens > 0) sequence.drafts.clear();
-  if (run.sample) sequence.given_logits = std::vector<float>();
+  if (tokens > 0) sequence.given_logits = std::vector<float>();
   if (run.drafts > 0) {
     sequence.verifying = false;
     if (sequence.running) sequence.table.written += std::max(tokens - 1, 0);  // the accepted drafts
@@ -137,7 +148,7 @@ Progress Scheduler::apply(Sequence& sequence, const RunInFlight& run, RunOutput 
                     .cached_tokens = sequence.family->cached_tokens.value_or(0),
                     .computed = run.end,
                     .complete = sequence.complete() || !output.hidden.empty(),
-                    .stuck = output.stuck,
+                    .stuck = !std::exchange(sequence.forgoing, false) && output.stuck,
                     .pooled = std::move(output.hidden)};
   if (run.logits_rows > 0 && !output.stuck) apply_logits(sequence, run, std::move(output.logits), progress);
   return progress;

@@ -62,6 +62,11 @@ class Scheduler {
   /// The same for its next decode, with guesses that the workers' drafter makes.
   void order_guesses(SequenceId id, int count);
 
+  /// While it is held, a sequence keeps its seat and gets no rows. It may be gone.
+  void hold_for_mask(SequenceId id, bool held);
+  /// The sequence's one run in flight will be stuck, for want of its mask. It is preempted, and not ended.
+  void forgo_token(SequenceId id);
+
   /// Answers a parked sequence of a job with Steering::kEdits.
   void give_logits(SequenceId id, std::vector<float> logits);
   /// Answers a job with Steering::kBeams, as branch_beams does.
@@ -104,6 +109,7 @@ class Scheduler {
   /// Whether every sequence is held, and no step is in flight.
   bool drained() const;
   bool has_steps_in_flight() const { return !in_flight_.empty(); }
+  int steps_in_flight() const { return static_cast<int>(in_flight_.size()); }
 
   /// Oldest first.
   std::vector<Reach> in_flight() const;
@@ -114,6 +120,8 @@ class Scheduler {
   /// Most urgent first.
   std::span<const Sequence* const> running() const { return roster_.running(); }
   bool contains(SequenceId id) const { return roster_.contains(id); }
+  /// Null once it is gone.
+  const Sequence* find(SequenceId id) const { return roster_.find(id); }
   const SchedulerLimits& limits() const { return roster_.limits(); }
   SchedulerStats stats() const;
   /// Returns the first fault in the pool's books, or an empty string.

@@ -43,6 +43,8 @@ struct Job {
   Steering steering = Steering::kNone;
   bool prompt_logits = false;  // the first choice returns them; max_output must not be 0
   bool output_logits = false;  // each run that samples from the model's logits returns them
+  /// Its runs that sample are masked. The masks, and not the workers, then enforce min_tokens.
+  std::shared_ptr<const Guide> guide;
 
   Lengths lengths() const { return {static_cast<int>(prompt.size()), max_output}; }
 };
@@ -82,6 +84,8 @@ struct Sequence {
   bool verifying = false;  // a run in flight has drafts, or is steered: nothing follows until it is back
   bool parked = false;     // see Steering. It keeps its seat, if it has one, and is given none.
   bool preempted = false;  // that is why it waits
+  bool masking = false;    // it has no rows until its next mask is ready
+  bool forgoing = false;   // its run in flight was given a mask that allows nothing
 
   int unscored = 0;                 // trailing prompt tokens whose logprobs it still owes
   std::vector<Token> drafts;        // guesses at what follows `output`
@@ -105,7 +109,7 @@ struct Sequence {
   /// The positions that must hold KV now, or `ahead` tokens from now.
   int positions(int ahead = 0) const { return std::min(length() + ahead, lengths().max_positions()); }
   /// The rows that it could run in the next step.
-  int rows() const { return verifying || parked || importing ? 0 : positions() - table.written; }
+  int rows() const { return verifying || parked || importing || masking ? 0 : positions() - table.written; }
   bool decoding() const { return rows() == 1 && table.written >= lengths().prompt; }
   int prompt_rows() const { return decoding() ? 0 : rows(); }
 

@@ -15,8 +15,12 @@ int horizon_of(const Sequence& sequence) {
 
 }  // namespace
 
-Speculator::Speculator(const SpeculativeConfig& config, Scheduler& scheduler, const std::string& model_name)
-    : config_(config), scheduler_(scheduler), costs_(config.on_workers() ? config.size : 0) {
+Speculator::Speculator(const SpeculativeConfig& config, Scheduler& scheduler, const std::string& model_name,
+                       Censor censor)
+    : config_(config),
+      scheduler_(scheduler),
+      censor_(std::move(censor)),
+      costs_(config.on_workers() ? config.size : 0) {
   if (config.method == "ngram") make_drafter_ = ngram_drafters(config);
   if (config.on_workers()) make_drafter_ = network_drafters();
 
@@ -31,6 +35,15 @@ Speculator::Speculator(const SpeculativeConfig& config, Scheduler& scheduler, co
     accepted_at_.push_back(&registry_.counter("vllm:spec_decode_num_accepted_tokens_per_pos_total",
                                               "Accepted draft tokens, by their place in the draft.", at));
   }
+}
+
+Offer Speculator::censored(const Sequence& sequence, Offer offer) const {
+  if (!censor_ || !sequence.job().guide) return offer;
+  const std::optional<int> admitted = censor_(sequence, offer.tokens);
+  if (!admitted) return {};
+  if (!offer.tokens.empty()) offer.chances.resize(*admitted);
+  offer.tokens.resize(*admitted);
+  return offer;
 }
 
 std::vector<int> Speculator::choose(std::span<const Bid> bids, int decodes) const {
@@ -61,7 +74,7 @@ bool Speculator::prepare() {
     if (!drafter) drafter = make_drafter_();
     if (sequence->output.empty()) continue;
     ids.push_back(sequence->id);
-    bids.push_back({drafter->offer(sequence->history(), limit), horizon_of(*sequence)});
+    bids.push_back({censored(*sequence, drafter->offer(sequence->history(), limit)), horizon_of(*sequence)});
   }
   catching_up_ = false;
   // A step that computes a prompt has no arithmetic to spare.

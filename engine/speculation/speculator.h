@@ -16,7 +16,11 @@ namespace baton {
 /// request.
 class Speculator {
  public:
-  Speculator(const SpeculativeConfig& config, Scheduler& scheduler, const std::string& model_name);
+  /// For a guided sequence, as Masker::admitted.
+  using Censor = std::function<std::optional<int>(const Sequence&, std::span<const Token>)>;
+
+  Speculator(const SpeculativeConfig& config, Scheduler& scheduler, const std::string& model_name,
+             Censor censor = {});
 
   /// Call it before each plan. False: plan nothing until the oldest step in flight is committed. A step with
   /// drafts is alone in flight, since drafts follow the last token, and sequences that sat out every other
@@ -37,11 +41,13 @@ class Speculator {
     bool verifies = false, catches_up = false;
   };
 
+  Offer censored(const Sequence& sequence, Offer offer) const;
   std::vector<int> choose(std::span<const Bid> bids, int decodes) const;
   void count(int drafts, int accepted);
 
   const SpeculativeConfig config_;
   Scheduler& scheduler_;
+  const Censor censor_;
   DrafterFactory make_drafter_;
   std::unordered_map<SequenceId, std::unique_ptr<Drafter>> drafters_;
   StepCosts costs_;

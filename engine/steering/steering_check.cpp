@@ -42,6 +42,9 @@ void check_beams(const Request& request, const BeamSearch& beams, Lengths length
   check_copies(request, beams.width, "beam_width");  // each beam goes through the lists in each round
   const SamplingParams& sampling = request.sampling;
   refuse_with_beams(!request.text.stop.empty(), "stop", ", which looks at no text; stop at token ids");
+  if (request.guide)
+    reject_field("use_beam_search",
+                 "beam search cannot be used with structured output or a budget for reasoning");
   refuse_with_beams(sampling.temp_scaled_logprobs, "temp_scaled_logprobs");
   refuse_with_beams(sampling.top_p_normalized_logprobs, "top_p_normalized_logprobs");
   refuse_with_beams(sampling.logprobs && !limits.raw_logprobs, "logprobs",

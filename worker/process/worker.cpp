@@ -107,12 +107,15 @@ void Worker::run_step() {
     BATON_CHECK(masks.step == step.id);
     return masks;
   };
-  const ModelRunnerOutput output =
-      runner_->execute_model(step, {.progress = [this] { progress_.add(1); },
-                                    .await_masks = await_masks,
-                                    .peek_next = [this] { return peek_next(); }});
+  const auto answer = [this](const ModelRunnerOutput& output) {
+    if (collectives_->rank() == 0) line_.answer(encode_message(output));
+  };
+  const ModelRunnerOutput output = runner_->execute_model(step, {.progress = [this] { progress_.add(1); },
+                                                                 .await_masks = await_masks,
+                                                                 .peek_next = [this] { return peek_next(); },
+                                                                 .send_preview = answer});
   if (masks_due) await_masks();  // every rank gets them, also one that had no use for them
-  if (collectives_->rank() == 0) line_.answer(encode_message(output));
+  answer(output);
   progress_.add(1);
 }
 

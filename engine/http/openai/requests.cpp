@@ -1,4 +1,6 @@
 #include "engine/http/openai/requests.h"
+#include "engine/guidance/guide_maker.h"
+#include "engine/http/openai/constraint_fields.h"
 
 #include <algorithm>
 #include <map>
@@ -86,6 +88,7 @@ Draft start_draft(Api api, Fields& fields, const CallContext& context) {
   draft.shared.sampling.prompt_logprobs = draft.reply.prompt_logprobs;
   read_stream_options(fields, draft);
   read_transfer(fields, draft, context);
+  draft.shared.guide = context.engine.guides().make(read_constraint(fields), {});
   draft.spellings["prompt"] = prompt_field(fields, api == Api::kChat ? "messages" : "prompt");
   draft.spellings["beam_width"] = fields.has("best_of") ? "best_of" : "n";
   if (fields.has("bad_words_token_ids")) draft.spellings["bad_words"] = "bad_words_token_ids";

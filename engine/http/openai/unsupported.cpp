@@ -7,22 +7,13 @@
 namespace baton::openai {
 namespace {
 
-bool is_false(const Json& value) { return value == Json(false); }
 bool is_true(const Json& value) { return value == Json(true); }
 bool is_empty(const Json& value) {
   return value == Json("") || value == Json(Json::Array{}) || value == Json(Json::Object{});
 }
-bool is_empty_string(const Json& value) { return value == Json(""); }  // the schema {} asks for any JSON
 bool is_never_neutral(const Json&) { return false; }
-bool is_text_format(const Json& value) { return value["type"] == Json("text"); }
 bool is_text_only(const Json& value) { return is_empty(value) || value == Json(Json::Array{"text"}); }
 bool needs_no_call(const Json& value) { return value == Json("none") || value == Json("auto"); }
-
-bool has_nothing_set(const Json& value) {
-  return value.is_object() && std::ranges::all_of(value.as_object(), [](const auto& member) {
-           return member.second.is_null() || is_false(member.second);
-         });
-}
 
 struct Unsupported {
   std::string_view field;
@@ -35,16 +26,6 @@ constexpr Unsupported kUnsupported[] = {
     {"function_call", "tool calls", needs_no_call},
     {"functions", "tool calls", is_empty},
     {"web_search_options", "web search", is_never_neutral},
-    {"response_format", "structured output", is_text_format},
-    {"structured_outputs", "structured output", has_nothing_set},
-    {"structural_tag", "structured output", is_empty},
-    {"guided_json", "structured output", is_empty_string},
-    {"guided_json_object", "structured output", is_false},
-    {"guided_regex", "structured output", is_empty},
-    {"guided_choice", "structured output", is_empty},
-    {"guided_grammar", "structured output", is_empty},
-    {"guided_whitespace_pattern", "structured output", is_empty},
-    {"guided_decoding_backend", "structured output", is_empty},
     {"reasoning_max_tokens", "a budget for reasoning", is_never_neutral},
     {"thinking_token_budget", "a budget for reasoning", is_never_neutral},
     {"include_reasoning", "the removal of reasoning", is_true},

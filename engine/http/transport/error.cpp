@@ -3,6 +3,7 @@
 #include "common/errors.h"
 #include "common/json.h"
 #include "common/log.h"
+#include "common/long_wait.h"
 
 namespace baton::http {
 namespace {
@@ -21,6 +22,7 @@ Error Error::from(const std::exception& failure) {
   if (const auto* input = dynamic_cast<const InputError*>(&failure)) {
     return {400, input->what(), input->field().substr(0, input->field().find_first_of(".["))};
   }
+  if (dynamic_cast<const Overloaded*>(&failure) != nullptr) return {503, failure.what()};
   log::error("a request failed: {}", failure.what());
   return {500, failure.what()};
 }

@@ -6,7 +6,7 @@
 
 namespace baton::http {
 
-WorkPool::WorkPool(int threads, size_t capacity) : capacity_(capacity) {
+WorkPool::WorkPool(int threads, size_t capacity) : width_(threads), capacity_(capacity) {
   for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { work(); });
 }
 
@@ -38,11 +38,29 @@ void WorkPool::stop() {
   threads_.clear();
 }
 
+void WorkPool::on_wait_begun() {
+  const std::lock_guard lock(mutex_);
+  ++waiting_;
+  if (!stopped_ && std::ssize(threads_) < width_ + waiting_) threads_.emplace_back([this] { work(); });
+  job_posted_.notify_one();
+}
+
+void WorkPool::on_wait_ended() {
+  const std::lock_guard lock(mutex_);
+  --waiting_;
+}
+
+bool WorkPool::stopping() {
+  const std::lock_guard lock(mutex_);
+  return stopped_;
+}
+
 void WorkPool::work() {
+  LongWait::join(*this);
   pthread_setname_np(pthread_self(), "baton-http-work");
   std::unique_lock lock(mutex_);
   while (true) {
-    job_posted_.wait(lock, [this] { return stopped_ || !jobs_.empty(); });
+    job_posted_.wait(lock, [this] { return stopped_ || (!jobs_.empty() && running_ - waiting_ < width_); });
     if (stopped_) return;
     Job job = std::move(jobs_.front());
     jobs_.pop_front();

@@ -9,10 +9,13 @@
 #include <thread>
 #include <vector>
 
+#include "common/long_wait.h"
+
 namespace baton::http {
 
-/// Jobs must not throw.
-class WorkPool {
+/// Jobs must not throw. While one is in a LongWait, another thread stands in for it; so whoever waits must
+/// bound the number that do.
+class WorkPool final : LongWait::Pool {
  public:
   /// `capacity` bounds the sum of the sizes of the jobs that wait or run.
   WorkPool(int threads, size_t capacity);
@@ -34,13 +37,18 @@ class WorkPool {
     std::function<void()> run;
   };
   void work();
+  void on_wait_begun() override;
+  void on_wait_ended() override;
+  bool stopping() override;
 
+  const int width_;
   const size_t capacity_;
   std::mutex mutex_;
   std::condition_variable job_posted_, job_done_;
   std::deque<Job> jobs_;
   size_t used_ = 0;
   int running_ = 0;
+  int waiting_ = 0;  // of those
   bool stopped_ = false;
   std::vector<std::thread> threads_;
 };

@@ -16,7 +16,7 @@ from baton._outputs import (
     Logprob,
     RequestOutput,
 )
-from baton._params import BeamSearchParams, SamplingParams
+from baton._params import BeamSearchParams, SamplingParams, StructuredOutputsParams
 
 __version__ = "0.1.0"
 
@@ -31,4 +31,5 @@ __all__ = [
     "Logprob",
     "RequestOutput",
     "SamplingParams",
+    "StructuredOutputsParams",
 ]

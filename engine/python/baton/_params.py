@@ -7,6 +7,18 @@ from typing import Any, Literal
 
 
 @dataclasses.dataclass(kw_only=True)
+class StructuredOutputsParams:
+    """The form that an output must have. Set exactly one member."""
+
+    json: str | Mapping[str, Any] | None = None
+    json_object: bool | None = None
+    regex: str | None = None
+    choice: Sequence[str] | None = None
+    grammar: str | None = None
+    structural_tag: str | Mapping[str, Any] | None = None
+
+
+@dataclasses.dataclass(kw_only=True)
 class SamplingParams:
     """Each member is the HTTP API's field of that name, and None stands for the server's default.
 
@@ -38,6 +50,7 @@ class SamplingParams:
     logprobs: int | None = None
     prompt_logprobs: int | None = None
     truncate_prompt_tokens: int | None = None
+    structured_outputs: StructuredOutputsParams | None = None
     extra_body: Mapping[str, object] | None = None
 
 
@@ -66,5 +79,7 @@ def body_of(params: SamplingParams) -> dict[str, Any]:
             str(token): math.copysign(100, bias) if math.isinf(bias) else bias
             for token, bias in params.logit_bias.items()
         }
+    if params.structured_outputs:
+        body["structured_outputs"] = vars(params.structured_outputs)
     del body["extra_body"]
     return {name: value for name, value in body.items() if value is not None} | dict(params.extra_body or {})

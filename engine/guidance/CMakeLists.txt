@@ -1,0 +1,12 @@
+if(BATON_STRUCTURED_OUTPUT)
+  include(${PROJECT_SOURCE_DIR}/cmake/xgrammar.cmake)
+  set(backend xgrammar_backend.cpp regex.cpp schema.cpp schema_logic.cpp)
+  set(backend_library xgrammar)
+else()
+  set(backend no_backend.cpp)
+endif()
+
+baton_library(baton_guidance
+  SOURCES ${backend} compiler_process.cpp guide.cpp guide_maker.cpp mask_threads.cpp masker.cpp
+  PUBLIC baton_scheduler baton_text
+  PRIVATE baton_comm baton_metrics ${backend_library} Threads::Threads)
