@@ -99,6 +99,11 @@ void apply_config_file(const std::string& path, CLI::App& command, std::vector<S
     if (flag == nullptr) reject("{}: {}", setting.place, unknown_flag(setting.flag, command));
     if (setting.flag == "--config") reject("{}: a file of --config cannot name another", setting.place);
     if (is_given(setting.flag) || (setting.flag == "--model" && is_given("MODEL"))) continue;
+    if (setting.values.empty()) {
+      if (setting.flag == "--api-key")
+        reject("{}: --api-key has no value, which would leave the port open", setting.place);
+      continue;
+    }
     flag->clear();
     if (flag->get_allow_extra_args()) {
       flag->add_result(setting.values);

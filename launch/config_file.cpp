@@ -26,6 +26,12 @@ bool is_utf8(std::string_view text) {
   return true;
 }
 
+/// Of a syntax error, if the text has one that an editor does not show.
+std::string_view unseen_cause(std::string_view text) {
+  if (text.find("\n\t") != std::string_view::npos) return "; indent with spaces, not tabs";
+  return text.find("\u00A0") != std::string_view::npos ? "; the file has a no-break space" : "";
+}
+
 class Reader {
  public:
   explicit Reader(std::string path) : path_(std::move(path)) {}
@@ -45,7 +51,7 @@ class Reader {
       } else if (!entry.second.IsNull()) {
         setting.values.push_back(value_of(entry.second));
       }
-      if (!setting.values.empty()) settings.push_back(std::move(setting));
+      settings.push_back(std::move(setting));
     }
   }
 
@@ -98,6 +104,8 @@ class Reader {
 std::vector<Setting> read_config_file(const std::string& path) {
   const std::string text = read_decoded_text(path);
   if (text.find('\0') != std::string::npos) reject("{} is not a text file; --config takes YAML", path);
+  if (text.find_first_not_of(" \t\n") == std::string::npos)
+    reject("{}, the file of --config, is empty", path);
   Reader reader(path);
   std::vector<Setting> settings;
   try {
@@ -108,7 +116,7 @@ std::vector<Setting> read_config_file(const std::string& path) {
       reader.read_document(document, settings);
     }
   } catch (const YAML::Exception& error) {
-    reject("{}: this is not YAML ({})", reader.place_of(error.mark), error.msg);
+    reject("{}: this is not YAML ({}){}", reader.place_of(error.mark), error.msg, unseen_cause(text));
   }
   return settings;
 }

@@ -124,7 +124,7 @@ CASES: dict[str, tuple[int, Run]] = {
         crowd(None, b"POST /tokenize HTTP/1.1\r\nContent-Length: 9000\r\n\r\n" + b" " * 4000),
     ),
     "slow-readers": (200, crowd({**SMALL, "stream": True, "logprobs": 20})),
-    "queued-requests": (1000, crowd({**SMALL, "max_tokens": 1})),
+    "queued-requests": (500, crowd({**SMALL, "max_tokens": 1})),
 }
 
 

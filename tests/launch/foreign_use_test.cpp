@@ -221,7 +221,7 @@ TEST_F(ConfigFile, ReadsTheSameHoweverItWasSaved) {
   for (const std::string& file : files)
     EXPECT_EQ(options_of(serve(flag_for(file))), options_of(serve("é数 --seed 1")))
         << testing::PrintToString(file);
-  EXPECT_EQ(options_of(serve("m" + flag_for(""))), options_of(serve("m")));
+  EXPECT_EQ(options_of(serve("m" + flag_for("# port: 1"))), options_of(serve("m")));
 }
 
 TEST_F(ConfigFile, AMistakeIsRefusedWithItsPlace) {
@@ -230,6 +230,9 @@ TEST_F(ConfigFile, AMistakeIsRefusedWithItsPlace) {
       {"\nport: http", "a.yaml:2)"},
       {"block_size: 0", "a.yaml:1)"},
       {"enable_prefix_caching: perhaps", "--enable-prefix-caching"},
+      {"\n", "is empty"},
+      {"api_key:", "a.yaml:1: --api-key has no value"},
+      {"eplb_config:\n\ta: 1", "not tabs"},
       {"port: [1", "this is not YAML"},
       {"--port 8000", "a.yaml:1: expected lines such as"},
       {"[a]: 1", "a.yaml:1: expected a word"},
