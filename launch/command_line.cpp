@@ -279,8 +279,11 @@ Command read_command(const std::vector<std::string>& arguments, std::optional<in
   BenchCommand benchmark;
   CLI::App& bench = *app.add_subcommand("bench", "Measure servers beside the machine's limits");
   bench.add_option("MODEL", positional_model, "What to start a server of")->type_name("");
-  add_bench_flags(bench, benchmark);
-  hide_all_but("Bench", bench);
+  // Only when it is used: declaring so many flags takes milliseconds, which every worker's start would pay.
+  bench.preparse_callback([&](size_t) {
+    add_bench_flags(bench, benchmark);
+    hide_all_but("Bench", bench);
+  });
   bench.footer(
       "It also takes the flags of 'baton serve'. A workload takes other sizes as NAME:REQUESTSxPROMPT+NEW.\n"
       "Example: baton bench HuggingFaceTB/SmolLM2-360M-Instruct --workloads prefill,decode:1x4+32 --profile");
