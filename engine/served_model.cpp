@@ -5,6 +5,7 @@
 #include "common/errors.h"
 #include "common/log.h"
 #include "engine/pooling_choice.h"
+#include "engine/text/output/tool_prompt.h"
 #include "engine/text/tokenizer/byte_alphabet.h"
 #include "worker/loader/quantized/decode.h"
 #include "worker/registry.h"
@@ -103,6 +104,20 @@ Tokenizer read_tokenizer(const Config& config, const fs::path& folder, const Mod
   return stand_in_tokenizer(spec.vocab_size);
 }
 
+void choose_parsers(const OutputFormConfig& config, ServedModel& model) {
+  const ReasoningSyntax* reasoning = config.reasoning_parser == "auto"
+                                         ? detect_reasoning(model.chat)
+                                         : reasoning_syntax(config.reasoning_parser);
+  const CallSyntax* calls =
+      config.tool_call_parser == "auto" ? &detect_calls(model.chat) : call_syntax(config.tool_call_parser);
+  if (reasoning) model.reasoning_parser = reasoning->name;
+  if (calls) model.tool_call_parser = calls->name;
+  if (!model.pooling && (reasoning || calls != &kGenericCalls)) {
+    log::info("the reasoning parser is {}, and the tool-call parser {}", reasoning ? reasoning->name : "none",
+              calls ? calls->name : "none");
+  }
+}
+
 }  // namespace
 
 ServedModel read_served_model(const Config& config, const fs::path& folder,
@@ -125,6 +140,7 @@ ServedModel read_served_model(const Config& config, const fs::path& folder,
       .lower_case = pooling.lower_case};
   const Json& special_tokens = model.tokenizer.special_tokens();
   model.chat = ChatTemplates::from_folder(tokenizer_folder, options.chat_template, special_tokens);
+  choose_parsers(config.output, model);
 
   const Settings generation(folder / "generation_config.json");
   if (options.generation_config != "vllm") model.defaults = read_defaults(generation);

@@ -75,6 +75,15 @@ void add_structured_output_flags(CLI::App& serve, OutputFormConfig& output) {
               "How long a grammar, or one mask, may take [10]");
 }
 
+void add_output_flags(CLI::App& serve, OutputFormConfig& output) {
+  FlagGroup flags(serve, "Reasoning and tool calls");
+  flags.value("--reasoning-parser", "NAME", output.reasoning_parser,
+              "qwen3, deepseek_r1, ernie45 or none [auto: from the chat template]");
+  flags.value("--tool-call-parser", "NAME", output.tool_call_parser,
+              "hermes, llama3_json, ernie45, generic or none [auto: from the chat template]");
+  flags.on_flag("--enable-auto-tool-choice", "Always on", [] {});
+}
+
 void add_pooling_flags(CLI::App& serve, PoolingConfig& pooling) {
   FlagGroup flags(serve, "Embeddings");
   flags.value("--runner", "RUNNER", pooling.runner,
@@ -235,6 +244,7 @@ void add_serve_flags(CLI::App& serve, ServeCommand& command) {
   add_batch_flags(serve, command.config);
   add_sampling_flags(serve, command.config.model);
   add_structured_output_flags(serve, command.config.output);
+  add_output_flags(serve, command.config.output);
   add_pooling_flags(serve, command.config.pooling);
   add_splitwise_flags(serve, command.config.splitwise);
   add_load_flags(serve, command);

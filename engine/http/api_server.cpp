@@ -9,12 +9,14 @@
 #include "common/cluster_key.h"
 #include "common/errors.h"
 #include "engine/engine.h"
+#include "engine/http/anthropic/messages.h"
 #include "engine/http/control_routes.h"
 #include "engine/http/generation.h"
 #include "engine/http/handover.h"
 #include "engine/http/openai/embeddings.h"
 #include "engine/http/openai/model_routes.h"
 #include "engine/http/openai/requests.h"
+#include "engine/http/responses/responses.h"
 #include "engine/http/transport/routes.h"
 
 namespace baton {
@@ -34,6 +36,7 @@ void adopt_request_id(const std::string& id, std::string_view source, http::Exch
     reject_field(source, "{} has {} bytes; the limit is {}", source, id.size(), kMaxRequestIdBytes);
   }
   exchange.set_header("X-Request-Id", id);
+  if (exchange.dialect() == http::Dialect::kAnthropic) exchange.set_header("Request-Id", id);
 }
 
 /// Our address as the client knows it. A client that forges the header misleads only itself.
@@ -96,6 +99,10 @@ class Front {
     http::Routes routes;
     routes.add("POST", "/v1/completions", generation(openai::read_completion));
     routes.add("POST", "/v1/chat/completions", generation(openai::read_chat_completion));
+    routes.add("POST", "/v1/responses", generation(responses::read_response));
+    routes.add("POST", "/v1/responses/input_tokens", query(responses::count_input_tokens));
+    routes.add("POST", "/v1/messages", generation(anthropic::read_message));
+    routes.add("POST", "/v1/messages/count_tokens", query(anthropic::count_tokens));
     routes.add("POST", "/v1/embeddings", generation(openai::read_embeddings));
     routes.add("POST", "/tokenize", query(openai::tokenize));
     routes.add("POST", "/detokenize", query(openai::detokenize));

@@ -23,9 +23,10 @@ constexpr double kMaxAgeSeconds = 1e8;
 /// engine's, and so cannot tell that the call has moved.
 class FramedReply final : public ReplyFormat {
  public:
-  FramedReply(Call& call, const Engine& engine)
+  FramedReply(Call& call, http::Dialect dialect, const Engine& engine)
       : format_(std::move(call.format)),
         stream_(call.stream),
+        dialect_(dialect),
         engine_(engine),
         joined_(call.requests.size()) {
     for (const Request& request : call.requests) {
@@ -87,7 +88,7 @@ class FramedReply final : public ReplyFormat {
       return wire::frame(wire::kLeaving, "", error.what());
     if (!engine_.running()) return wire::frame(wire::kFailed, "", error.what());
     return stream_ ? wire::frame(200, "", format_->failure_events(error))
-                   : wire::frame(error.status(), "", error.body());
+                   : wire::frame(error.status(), "", http::error_body(error, dialect_));
   }
 
   std::string body(std::vector<RequestUpdate> joined) override { return format_->body(std::move(joined)); }
@@ -119,6 +120,7 @@ class FramedReply final : public ReplyFormat {
 
   const std::unique_ptr<ReplyFormat> format_;
   const bool stream_;
+  const http::Dialect dialect_;
   const Engine& engine_;
   std::vector<RequestState> states_;
   std::vector<RequestUpdate> joined_;  // of an unstreamed reply
@@ -134,11 +136,12 @@ std::optional<Handover> Handover::read(const http::Message& message, Fields& fie
   if (proof == message.headers.end()) return std::nullopt;
   if (key.empty() || !is_valid_proof(proof->second, key, wire::kPurpose, {}))
     throw http::Error(403, "X-Baton-Handover is only for the router with which this instance has registered");
-  return Handover(fields.object(wire::kMember));
+  return Handover(fields.object(wire::kMember), http::dialect_of(message.path));
 }
 
-Handover::Handover(const Json& member)
-    : seed_(member["seed"].as_int("a handover's seed")),
+Handover::Handover(const Json& member, http::Dialect dialect)
+    : dialect_(dialect),
+      seed_(member["seed"].as_int("a handover's seed")),
       age_seconds_(std::clamp(member["age"].as_number("a handover's age"), 0.0, kMaxAgeSeconds)),
       notes_(member["notes"].as_array("a handover's notes")) {}
 
@@ -149,7 +152,7 @@ void Handover::settle(Origin& origin) const {
 }
 
 Call Handover::continue_call(Call call, const Origin& origin, const Engine& engine) const {
-  auto framed = std::make_unique<FramedReply>(call, engine);
+  auto framed = std::make_unique<FramedReply>(call, dialect_, engine);
   if (notes_.empty()) framed->add_note(note_origin(origin, call.requests));
   for (size_t i = 1; i < notes_.size(); ++i) {
     NotedUpdate noted = read_update(notes_[i], call.requests, engine.model().spec.vocab_size);

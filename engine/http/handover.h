@@ -27,8 +27,9 @@ class Handover {
   Call continue_call(Call call, const Origin& origin, const Engine& engine) const;
 
  private:
-  explicit Handover(const Json& member);
+  Handover(const Json& member, http::Dialect dialect);
 
+  http::Dialect dialect_;
   uint64_t seed_;
   double age_seconds_;
   std::span<const Json> notes_;

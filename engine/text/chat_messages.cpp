@@ -39,16 +39,6 @@ Json prepare_content(const Json& content, const std::string& field, bool keep_pa
   return keep_parts ? Json(std::move(parts)) : Json(std::move(joined));
 }
 
-Json parse_arguments(const Json& arguments, const std::string& field) {
-  if (arguments.is_null() || arguments == "") return Json::Object{};
-  if (!arguments.is_string()) return arguments;
-  try {
-    return Json::parse(arguments.as_string());
-  } catch (const InputError& error) {
-    reject_field(field, "{} must hold JSON: {}", field, error.what());
-  }
-}
-
 Json prepare_tool_calls(const Json& calls, const std::string& field) {
   Json::Array prepared = calls.as_array(field);
   for (size_t i = 0; i < prepared.size(); ++i) {
@@ -98,6 +88,20 @@ Json::Array prepare_messages(const Json& messages, bool keep_parts) {
     prepared.push_back(prepare_message(message, prepared.size(), keep_parts));
   }
   return prepared;
+}
+
+std::string text_of_content(const Json& content, const std::string& field) {
+  return prepare_content(content, field, false).as_string();
+}
+
+Json parse_arguments(const Json& arguments, const std::string& field) {
+  if (arguments.is_null() || arguments == "") return Json::Object{};
+  if (!arguments.is_string()) return arguments;
+  try {
+    return Json::parse(arguments.as_string());
+  } catch (const InputError& error) {
+    reject_field(field, "{} must hold JSON: {}", field, error.what());
+  }
 }
 
 Continuation::Continuation(Json::Array& prepared_messages) {

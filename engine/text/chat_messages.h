@@ -13,6 +13,11 @@ namespace baton {
 Json prepare_message(const Json& message, size_t index, bool keep_parts);
 Json::Array prepare_messages(const Json& messages, bool keep_parts);
 
+/// A string, or text parts joined with newlines. Throws InputError naming `field`.
+std::string text_of_content(const Json& content, const std::string& field);
+/// A tool call's arguments, parsed if they are a string. Throws InputError naming `field`.
+Json parse_arguments(const Json& arguments, const std::string& field);
+
 /// For continue_final_message: marks the end of the last message, to cut the prompt there.
 class Continuation {
  public:

@@ -10,6 +10,7 @@ namespace baton {
 Detokenizer::Detokenizer(Tokenizer tokenizer, const TextOptions& options, std::span<const Token> prompt)
     : tokenizer_(std::move(tokenizer)),
       skips_special_(options.skip_special_tokens),
+      kept_tokens_(options.kept_tokens),
       joins_added_(!options.skip_special_tokens && !options.spaces_between_special_tokens),
       has_begun_(std::ranges::any_of(prompt, [this](Token token) { return is_shown(token); })),
       utf8_(tokenizer_.parts_->decoder.replaces_each_byte),
@@ -18,7 +19,8 @@ Detokenizer::Detokenizer(Tokenizer tokenizer, const TextOptions& options, std::s
 
 bool Detokenizer::is_shown(Token token) const {
   const auto traits = tokenizer_.parts_->traits(token);
-  return traits.in_use && !(skips_special_ && traits.is_special);
+  return traits.in_use &&
+         !(skips_special_ && traits.is_special && std::ranges::count(kept_tokens_, token) == 0);
 }
 
 Draft Detokenizer::push(Token token) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "engine/text/draft.h"
 #include "engine/text/text_options.h"
@@ -25,6 +26,7 @@ class Detokenizer {
 
   Tokenizer tokenizer_;
   bool skips_special_;
+  std::vector<Token> kept_tokens_;
   bool joins_added_;  // an added token right after another is written as it is, with no space put before it
   bool has_begun_;
   bool follows_added_ = false;

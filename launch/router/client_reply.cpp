@@ -23,7 +23,9 @@ void ClientReply::write(std::string_view bytes) {
   if (!std::exchange(begun_, true)) {
     set_headers();
     exchange_->begin(head_.status, head_.content_type,
-                     is_event_stream(head_.content_type) ? failure_events(http::Error::shutting_down()) : "");
+                     is_event_stream(head_.content_type)
+                         ? failure_events(http::Error::shutting_down(), exchange_->dialect())
+                         : "");
   }
   exchange_->write(bytes);
 }
@@ -39,7 +41,7 @@ void ClientReply::end(int status, std::string_view last_bytes) {
 
 void ClientReply::fail(const http::Error& error, bool within_event) {
   if (!begun_ || !is_event_stream(head_.content_type)) return exchange_->fail(error);
-  exchange_->write((within_event ? "\n\n" : "") + failure_events(error));
+  exchange_->write((within_event ? "\n\n" : "") + failure_events(error, exchange_->dialect()));
   exchange_->end();
 }
 

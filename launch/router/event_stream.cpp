@@ -23,8 +23,4 @@ int opening_error_status(std::string_view events) {
   }
 }
 
-std::string failure_events(const http::Error& error) {
-  return "data: " + error.body() + "\n\ndata: [DONE]\n\n";
-}
-
 }  // namespace baton::router

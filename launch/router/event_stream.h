@@ -1,10 +1,7 @@
 // What a proxy needs to know of server-sent events.
 #pragma once
 
-#include <string>
 #include <string_view>
-
-#include "engine/http/transport/error.h"
 
 namespace baton::router {
 
@@ -17,8 +14,5 @@ size_t whole_events(std::string_view text, size_t searched);
 
 /// The status in the first event if that is an error, and otherwise 0.
 int opening_error_status(std::string_view events);
-
-/// How a stream that has failed ends, as from a server.
-std::string failure_events(const http::Error& error);
 
 }  // namespace baton::router

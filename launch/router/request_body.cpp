@@ -21,13 +21,15 @@ void flatten(const Json& value, std::string& bytes) {
   } else if (value.is_array()) {
     for (const Json& item : value.as_array()) flatten(item, bytes);
   } else if (value.is_object()) {
-    for (const auto& [name, member] : value.as_object()) flatten(member, bytes.append(name));
+    for (const auto& [name, member] : value.as_object()) {
+      if (name != "cache_control") flatten(member, bytes.append(name));  // clients move it from turn to turn
+    }
   }
 }
 
 /// Clients send earlier turns back with their keys in any order, and with null ones added.
 void flatten_chat(const Json& body, std::string& bytes) {
-  flatten(body["tools"], bytes);
+  for (const char* field : {"system", "tools"}) flatten(body[field], bytes);
   for (const Json& message : body["messages"].as_array()) {
     if (!message.is_object()) flatten(message, bytes);
     for (const char* part : {"role", "content", "tool_calls"}) flatten(message[part], bytes);
@@ -60,14 +62,15 @@ bool is_internal_field(std::string_view quoted) {
 }  // namespace
 
 std::optional<PromptKey> read_prompt_key(std::string_view path, const Json& body, uint64_t seed) {
-  if (!path.starts_with("/v1/")) return std::nullopt;
+  if (!path.starts_with("/v1/") || path.ends_with("/count_tokens") || path.ends_with("/input_tokens"))
+    return std::nullopt;
   std::string bytes;
   if (const Json& ids = body["prompt_token_ids"]; ids.is_array() && !ids.as_array().empty()) {
     flatten(ids, bytes);
   } else if (body["messages"].is_array()) {
     flatten_chat(body, bytes);
   } else if (!body["prompt"].is_null() || !body["input"].is_null()) {
-    for (const char* field : {"prompt", "input"}) flatten(body[field], bytes);
+    for (const char* field : {"instructions", "tools", "prompt", "input"}) flatten(body[field], bytes);
   } else {
     return std::nullopt;
   }

@@ -145,6 +145,13 @@ def test_a_chat_is_the_servers(llm, llama):
     assert own.prompt == "Why, é?!"
 
 
+def test_a_chat_may_have_tools(llm):
+    tools = [{"type": "function", "function": {"name": "now"}}]
+    (result,) = llm.chat(QUESTION, tools=tools, tool_choice=tools[0], use_tqdm=False)
+    (output,) = result.outputs
+    assert (output.text, output.tool_calls[0]["function"]) == ("", {"name": "now", "arguments": "{}"})
+
+
 def test_a_stream_joins_to_the_whole_text(llm):
     params = SamplingParams(seed=6, max_tokens=40, ignore_eos=True)
     pieces = list(llm.stream("Once", params))

@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "engine/http/transport/dialect.h"
 #include "launch/router/challenges.h"
 #include "launch/router/event_stream.h"
 #include "launch/router/request_body.h"
@@ -60,8 +61,21 @@ TEST(RequestBody, ALongerPromptsKeyBeginsWithAShorterOnes) {
   EXPECT_NE(chunks({{"prompt", text}, {"cache_salt", "s"}}), chunks({{"prompt", text}}));
 }
 
+TEST(RequestBody, AKeyBeginsWithTheInstructionsAndIgnoresMarksForCaching) {
+  const std::string text(200, 'x');
+  const Json plain = Json::Object{{"type", "text"}, {"text", text}};
+  Json marked = plain;
+  marked.set("cache_control", Json::Object{{"type", "ephemeral"}});
+  const Json turn = Json::Object{{"role", "user"}, {"content", text}};
+  EXPECT_TRUE(begins_with(chunks({{"messages", Json::Array(1, turn)}, {"system", Json::Array(1, plain)}}),
+                          chunks({{"messages", Json::Array{}}, {"system", Json::Array(1, marked)}})));
+  EXPECT_TRUE(begins_with(chunks({{"input", text}, {"instructions", text}}),
+                          chunks({{"input", ""}, {"instructions", text}})));
+}
+
 TEST(RequestBody, OnlyARequestThatRunsTheModelHasAKey) {
   EXPECT_FALSE(read_prompt_key("/tokenize", Json::Object{{"prompt", "a"}}, 1));
+  EXPECT_FALSE(read_prompt_key("/v1/messages/count_tokens", Json::Object{{"messages", Json::Array{}}}, 1));
   EXPECT_FALSE(read_prompt_key("/v1/pause", Json::Object{}, 1));
   EXPECT_TRUE(read_prompt_key("/v1/embeddings", Json::Object{{"input", "a"}}, 1));
 }
@@ -70,7 +84,7 @@ TEST(EventStream, OnlyWholeEventsCount) {
   EXPECT_EQ(whole_events("a\n\nb\n\nc\n", 0), 6);
   EXPECT_EQ(whole_events("a\r\n\r\nb", 4), 5);
   EXPECT_EQ(whole_events("a\nb\n", 0), 0);
-  EXPECT_EQ(opening_error_status(failure_events(http::Error::shutting_down())), 503);
+  EXPECT_EQ(opening_error_status(failure_events(http::Error::shutting_down(), http::Dialect::kOpenAi)), 503);
   EXPECT_EQ(opening_error_status("data: {\"error\"\n\n"), 0);
 }
 

@@ -4,6 +4,7 @@
 
 #include "common/errors.h"
 #include "engine/text/chat_messages.h"
+#include "engine/text/output/tool_prompt.h"
 
 namespace baton::openai {
 namespace {
@@ -19,22 +20,31 @@ const Json& required(Fields& fields, std::string_view name) {
 
 bool is_token_list(const Json& value) { return value.is_array() && value.as_array().front().is_number(); }
 
-ChatInput read_chat_input(Fields& fields, const Json& messages, bool awaits_reply) {
+ChatInput read_chat_input(Fields& fields, const Json& messages, const ToolUse& tools, bool awaits_reply) {
   const bool continues = fields.boolean("continue_final_message", false);
-  const Json& tools = fields.array("tools");
   ChatInput input{
-      .messages = messages,
-      .tools = tools == Json(Json::Array{}) ? Json() : tools,
+      .messages = tools.legacy ? with_tool_calls(messages) : messages,
+      .tools = tools.listed,
       .documents = fields.array("documents"),
       .variables = fields.object("chat_template_kwargs"),
       .add_generation_prompt = fields.boolean("add_generation_prompt", awaits_reply && !continues),
       .continue_final_message = continues,
       .chat_template = fields.string("chat_template")};
   if (const auto effort = fields.string("reasoning_effort")) input.variables.set("reasoning_effort", *effort);
+  if (const auto thinks = read_enable_thinking(fields)) input.variables.set("enable_thinking", *thinks);
   return input;
 }
 
 }  // namespace
+
+std::optional<bool> read_enable_thinking(Fields& fields) {
+  const Json &variable = fields.object("chat_template_kwargs")["enable_thinking"],
+             &field = fields.get("enable_thinking");
+  const std::optional<std::string> effort = fields.string("reasoning_effort");
+  if (!variable.is_null()) return variable.is_bool() ? std::optional(variable.as_bool()) : std::nullopt;
+  if (!field.is_null()) return field.as_bool("enable_thinking");
+  return effort ? std::optional(*effort != "none") : std::nullopt;
+}
 
 std::string_view prompt_field(Fields& fields, std::string_view usual) {
   fields.get(usual);  // known, even where the ids take its place
@@ -72,9 +82,11 @@ std::vector<Prompt> read_prompts(Fields& fields, std::string_view field, const E
 ChatPrompt read_chat_prompt(Fields& fields, const ServedModel& model, bool awaits_reply) {
   const std::string_view field = prompt_field(fields, "messages");
   const Json& given = required(fields, field);
-  if (field != "messages" || is_token_list(given)) return {.prompt = {.tokens = as_tokens(given, field)}};
+  ToolUse tools = read_tools(fields, model);
+  if (field != "messages" || is_token_list(given))
+    return {.prompt = {.tokens = as_tokens(given, field)}, .tools = std::move(tools)};
 
-  const ChatInput input = read_chat_input(fields, given, awaits_reply);
+  ChatInput input = read_chat_input(fields, given, tools, awaits_reply);
   const size_t count = given.as_array(field).size();
   const Json last = prepare_message(given.as_array().back(), count - 1, false);
   const std::string& last_text = last["content"].as_string();
@@ -82,10 +94,13 @@ ChatPrompt read_chat_prompt(Fields& fields, const ServedModel& model, bool await
   if (raw && count != 1) {
     reject_field("disable_chat_template", "disable_chat_template needs exactly one message, not {}", count);
   }
+  if (!raw && tools.syntax) fit_tools(input, model.chat, *tools.syntax, !tools.callable.empty());
   std::string text = raw ? last_text : model.chat.render(input);
   std::vector<Token> tokens = model.tokenizer.encode(text, fields.boolean("add_special_tokens", false));
 
-  ChatPrompt chat{.prompt = {.tokens = std::move(tokens), .text = std::move(text)}};
+  ChatPrompt chat{.prompt = {.tokens = std::move(tokens), .text = std::move(text)},
+                  .continues = input.continue_final_message,
+                  .tools = std::move(tools)};
   if (!input.add_generation_prompt) chat.role = last["role"].as_string();
   if (last["role"].as_string() == chat.role) chat.opening = last_text;
   return chat;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/http/fields.h"
+#include "engine/http/openai/tools.h"
 #include "engine/served_model.h"
 
 namespace baton::openai {
@@ -29,7 +30,12 @@ struct ChatPrompt {
   Prompt prompt;
   std::string role = "assistant";  // of the reply
   std::string opening;             // the last message's text, if it has that role
+  bool continues = false;          // that message
+  ToolUse tools;
 };
+
+/// From the template's variable of that name, the field of that name, or reasoning_effort, in this order.
+std::optional<bool> read_enable_thinking(Fields& fields);
 
 /// The one way from messages to tokens, for every route.
 ChatPrompt read_chat_prompt(Fields& fields, const ServedModel& model, bool awaits_reply = true);

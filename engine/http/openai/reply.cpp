@@ -6,7 +6,10 @@
 #include <cmath>
 #include <utility>
 
+#include "common/hash.h"
+#include "engine/http/openai/chat_choice.h"
 #include "engine/http/reply_versions.h"
+#include "engine/http/transport/dialect.h"
 
 namespace baton::openai {
 namespace {
@@ -70,7 +73,7 @@ class Reply final : public ReplyFormat {
   }
 
   std::string failure_events(const http::Error& error) override {
-    return fmt::format("data: {}\n\n{}", error.body(), kDone);
+    return http::failure_events(error, http::Dialect::kOpenAi);
   }
 
   // Written a choice at a time, since a tree of all their logprobs would be many times the size of its text.
@@ -103,6 +106,7 @@ class Reply final : public ReplyFormat {
     size_t tokens = 0;  // sent so far
     TextOffsets offsets;
     ChoiceUpdate held;
+    std::unique_ptr<ChatChoice> chat;
   };
 
   bool is_chat() const { return options_.api == Api::kChat; }
@@ -173,37 +177,30 @@ class Reply final : public ReplyFormat {
     state.tokens += update.tokens.size();
 
     Json choice = Json::Object{{"index", index_of(request, update)}};
-    std::string text = first ? options_.prompts[request].echo + update.text : update.text;
+    const std::string_view echo = first ? std::string_view(options_.prompts[request].echo) : "";
     if (is_chat()) {
-      choice.set(message_key, message(std::move(text), update, first, message_key == "message"));
+      if (first) state.chat = std::make_unique<ChatChoice>(options_, logprobs_.tokenizer());
+      Json message =
+          message_key == "message" ? state.chat->message(echo, update) : state.chat->delta(echo, update);
+      if (options_.token_ids) {  // where FastDeploy's clients look for them
+        if (first) message.set("prompt_token_ids", ids(options_.prompts.front().tokens));
+        message.set("completion_token_ids", ids(update.tokens));
+      }
+      choice.set(message_key, std::move(message));
       choice.set("logprobs", options_.logprobs ? logprobs_.chat(update.tokens, *options_.logprobs) : Json());
     } else {
-      choice.set("text", std::move(text));
+      choice.set("text", std::string(echo) + update.text);
       choice.set("logprobs", options_.logprobs ? completion_logprobs(request, update, first) : Json());
       if (first) add_prompt_details(request, choice);
       if (options_.token_ids) choice.set("completion_token_ids", ids(update.tokens));
     }
-    choice.set("finish_reason", finish_reason(update.finish));
+    choice.set("finish_reason", update.finish == FinishReason::kStop && state.chat
+                                    ? state.chat->stop_word()
+                                    : finish_reason(update.finish));
     choice.set("stop_reason", stop_reason(update));
     if (options_.token_ids) choice.set("token_ids", ids(update.tokens));
     versions_.stamp(choice, request, update.index);
     return choice;
-  }
-
-  Json message(std::string text, const ChoiceUpdate& update, bool first, bool whole) const {
-    Json message;
-    if (whole) message.set("role", options_.role);
-    message.set("content", std::move(text));
-    if (whole) {
-      message.set("reasoning", nullptr);
-      message.set("reasoning_content", nullptr);
-      message.set("tool_calls", Json::Array{});
-    }
-    if (options_.token_ids) {  // where FastDeploy's clients look for them
-      if (first) message.set("prompt_token_ids", ids(options_.prompts.front().tokens));
-      message.set("completion_token_ids", ids(update.tokens));
-    }
-    return message;
   }
 
   Json completion_logprobs(size_t request, const ChoiceUpdate& update, bool first) {
@@ -233,6 +230,12 @@ class Reply final : public ReplyFormat {
     if (options_.cached_tokens) {
       total.set("prompt_tokens_details", Json::Object{{"cached_tokens", cached_tokens}});
     }
+    if (options_.form.reasoning) {
+      size_t reasoning_tokens = 0;
+      for (const ChoiceState& choice : choices_)
+        reasoning_tokens += choice.chat ? choice.chat->reasoning_tokens() : 0;
+      total.set("completion_tokens_details", Json::Object{{"reasoning_tokens", reasoning_tokens}});
+    }
     return total;
   }
 
@@ -246,6 +249,13 @@ class Reply final : public ReplyFormat {
 };
 
 }  // namespace
+
+// The prompt's length keeps a conversation's ids apart if its client gives every turn the same request id.
+std::string ReplyOptions::part_id(std::string_view prefix, size_t choice, size_t part) const {
+  const Digest digest =
+      Sha256().add(fmt::format("{} {} {} {}", prompts.front().tokens.size(), choice, part, id)).finish();
+  return std::string(prefix) + to_hex(std::span(digest).first(12));
+}
 
 std::unique_ptr<ReplyFormat> make_reply_format(ReplyOptions options, Tokenizer tokenizer) {
   return std::make_unique<Reply>(std::move(options), std::move(tokenizer));

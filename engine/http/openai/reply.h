@@ -9,6 +9,7 @@
 
 #include "engine/http/call.h"
 #include "engine/http/openai/logprobs.h"
+#include "engine/text/output/output_parser.h"
 
 namespace baton::openai {
 
@@ -27,7 +28,12 @@ struct ReplyOptions {
   std::chrono::steady_clock::time_point arrived;
   std::string model;
   std::string fingerprint;
-  std::string role;  // of a chat reply
+
+  // Of a chat reply.
+  std::string role;
+  OutputForm form;
+  bool function_call = false;  // a call takes that older form
+  bool named_call = false;     // the request chose the tool, and then a call's finish_reason is stop
 
   std::vector<ReplyPrompt> prompts;
   int choices = 1;  // for each prompt
@@ -43,6 +49,9 @@ struct ReplyOptions {
 
   bool stream_usage = false, continuous_usage = false;
   size_t tokens_per_chunk = 1;
+
+  /// An id for a part of a choice, such as a tool call. Any instance makes the same.
+  std::string part_id(std::string_view prefix, size_t choice, size_t part) const;
 };
 
 std::unique_ptr<ReplyFormat> make_reply_format(ReplyOptions options, Tokenizer tokenizer);

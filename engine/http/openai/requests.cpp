@@ -1,18 +1,16 @@
 #include "engine/http/openai/requests.h"
-#include "engine/guidance/guide_maker.h"
-#include "engine/http/openai/constraint_fields.h"
 
 #include <algorithm>
-#include <map>
 #include <random>
 
 #include "common/errors.h"
 #include "engine/engine.h"
+#include "engine/http/openai/guiding.h"
 #include "engine/http/openai/prompts.h"
-#include "engine/http/openai/reply.h"
 #include "engine/http/openai/sampling_fields.h"
 #include "engine/http/openai/transfer_fields.h"
 #include "engine/http/openai/unsupported.h"
+#include "engine/http/spellings.h"
 #include "engine/request_check.h"
 
 namespace baton::openai {
@@ -30,8 +28,8 @@ struct Draft {
   std::vector<Prompt> prompts;
   ReplyOptions reply;
   bool stream = false;
-  bool duplicate = false;                             // see TransferWish
-  std::map<std::string, std::string_view> spellings;  // the client's name for a field of the engine's
+  bool duplicate = false;  // see TransferWish
+  Spellings spellings;     // of the engine's fields
 };
 
 void read_stream_options(Fields& fields, Draft& draft) {
@@ -62,7 +60,7 @@ void read_transfer(Fields& fields, Draft& draft, const CallContext& context) {
     draft.reply.kv_transfer_params = introduction({context.local_address, context.engine.peer_port()});
 }
 
-Draft start_draft(Api api, Fields& fields, const CallContext& context) {
+Draft start_draft(Api api, std::string_view id_prefix, Fields& fields, const CallContext& context) {
   const ServedModel& model = context.engine.model();
   check_model_name(fields, model);
   check_runner(false, model.pooling.has_value());
@@ -73,7 +71,7 @@ Draft start_draft(Api api, Fields& fields, const CallContext& context) {
 
   Draft draft{.shared = read_shared_fields(fields, model)};
   draft.reply = {.api = api,
-                 .id = (api == Api::kChat ? "chatcmpl-" : "cmpl-") + context.origin.request_id,
+                 .id = std::string(id_prefix) + context.origin.request_id,
                  .created = context.origin.created,
                  .arrived = context.origin.arrived,
                  .model = model.names.front(),
@@ -88,7 +86,6 @@ Draft start_draft(Api api, Fields& fields, const CallContext& context) {
   draft.shared.sampling.prompt_logprobs = draft.reply.prompt_logprobs;
   read_stream_options(fields, draft);
   read_transfer(fields, draft, context);
-  draft.shared.guide = context.engine.guides().make(read_constraint(fields), {});
   draft.spellings["prompt"] = prompt_field(fields, api == Api::kChat ? "messages" : "prompt");
   draft.spellings["beam_width"] = fields.has("best_of") ? "best_of" : "n";
   if (fields.has("bad_words_token_ids")) draft.spellings["bad_words"] = "bad_words_token_ids";
@@ -143,13 +140,7 @@ void check(const Engine& engine, const Request& request, const Draft& draft) {
   try {
     engine.check(request);
   } catch (const InputError& error) {
-    const auto spelling = draft.spellings.find(error.field());
-    if (spelling == draft.spellings.end() || spelling->second == error.field()) throw;
-    std::string message = error.what();
-    if (message.starts_with(error.field())) {
-      reject_field(spelling->second, "{}{}", spelling->second, message.substr(error.field().size()));
-    }
-    reject_field(spelling->second, "{}: {}", spelling->second, message);
+    throw respelt(error, draft.spellings);
   }
 }
 
@@ -187,21 +178,26 @@ std::vector<Request> make_requests(Fields& fields, Draft& draft, const CallConte
   return requests;
 }
 
-Call make_call(std::vector<Request> requests, Draft& draft, const Tokenizer& tokenizer) {
+Call make_call(std::vector<Request> requests, Draft& draft, const Engine& engine,
+               const FormatMaker& make_format) {
+  for (const Request& request : requests) {
+    if (request.guide) check(engine, request, draft);  // some options cannot go with one
+  }
   if (draft.duplicate) {
     requests.clear();
     draft.reply.prompts.clear();
   }
   return {.requests = std::move(requests),
           .stream = draft.stream,
-          .format = make_reply_format(std::move(draft.reply), tokenizer)};
+          .format = make_format(std::move(draft.reply), engine.model().tokenizer)};
 }
 
 }  // namespace
 
 Call read_completion(Fields& fields, const CallContext& context) {
   const ServedModel& model = context.engine.model();
-  Draft draft = start_draft(Api::kCompletions, fields, context);
+  Draft draft = start_draft(Api::kCompletions, "cmpl-", fields, context);
+  refuse_chat_fields(fields);
   ReplyOptions& reply = draft.reply;
   read_max_tokens(fields, draft, reply.echo ? 0 : 1);
   draft.shared.max_tokens = draft.shared.max_tokens.value_or(kDefaultCompletionTokens);
@@ -217,12 +213,17 @@ Call read_completion(Fields& fields, const CallContext& context) {
     std::optional<std::string>& text = draft.prompts[i].text;
     reply.prompts[i].echo = text ? std::move(*text) : model.tokenizer.decode(requests[i].prompt, false);
   }
-  return make_call(std::move(requests), draft, model.tokenizer);
+  guide_completions(fields, context.engine, requests);
+  return make_call(std::move(requests), draft, context.engine, make_reply_format);
 }
 
 Call read_chat_completion(Fields& fields, const CallContext& context) {
+  return read_chat(fields, context, {.id_prefix = "chatcmpl-", .make_format = make_reply_format});
+}
+
+Call read_chat(Fields& fields, const CallContext& context, const ChatWording& wording) {
   const ServedModel& model = context.engine.model();
-  Draft draft = start_draft(Api::kChat, fields, context);
+  Draft draft = start_draft(Api::kChat, wording.id_prefix, fields, context);
   read_max_tokens(fields, draft, 1);
   const int alternatives = read_logprob_count(fields, "top_logprobs", model).value_or(0);
   if (fields.boolean("logprobs", false)) {
@@ -234,10 +235,13 @@ Call read_chat_completion(Fields& fields, const CallContext& context) {
   ChatPrompt chat = read_chat_prompt(fields, model);
   draft.prompts.push_back(std::move(chat.prompt));
   draft.reply.role = std::move(chat.role);
+  draft.reply.function_call = chat.tools.legacy;
+  draft.reply.named_call = chat.tools.choice == ToolUse::Choice::kNamed;
 
   std::vector<Request> requests = make_requests(fields, draft, context);
+  draft.reply.form = guide_chat(fields, context.engine, chat, requests.front());
   if (draft.reply.echo) draft.reply.prompts.front().echo = std::move(chat.opening);
-  return make_call(std::move(requests), draft, model.tokenizer);
+  return make_call(std::move(requests), draft, context.engine, wording.make_format);
 }
 
 }  // namespace baton::openai

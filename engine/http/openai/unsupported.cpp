@@ -1,13 +1,10 @@
 #include "engine/http/openai/unsupported.h"
 
-#include <algorithm>
-
 #include "common/errors.h"
 
 namespace baton::openai {
 namespace {
 
-bool is_true(const Json& value) { return value == Json(true); }
 bool is_empty(const Json& value) {
   return value == Json("") || value == Json(Json::Array{}) || value == Json(Json::Object{});
 }
@@ -22,13 +19,7 @@ struct Unsupported {
 };
 
 constexpr Unsupported kUnsupported[] = {
-    {"tool_choice", "tool calls", needs_no_call},
-    {"function_call", "tool calls", needs_no_call},
-    {"functions", "tool calls", is_empty},
     {"web_search_options", "web search", is_never_neutral},
-    {"reasoning_max_tokens", "a budget for reasoning", is_never_neutral},
-    {"thinking_token_budget", "a budget for reasoning", is_never_neutral},
-    {"include_reasoning", "the removal of reasoning", is_true},
     {"logits_processors", "a custom logits processor", is_empty},
     {"logits_processors_args", "a custom logits processor", is_empty},
     {"vllm_xargs", "a custom extension", is_empty},
@@ -40,23 +31,31 @@ constexpr Unsupported kUnsupported[] = {
     {"audio", "output other than text", is_empty},
 };
 
-[[noreturn]] void refuse(std::string_view field, std::string_view feature, std::string_view hint = "") {
-  reject_field(field, "{} asks for {}, which this server does not offer{}", field, feature, hint);
+[[noreturn]] void refuse(std::string_view field, std::string_view feature) {
+  reject_field(field, "{} asks for {}, which this server does not offer", field, feature);
 }
 
 }  // namespace
 
 void refuse_unsupported(Fields& fields) {
-  const Json& tools = fields.array("tools");
-  if (!tools.is_null() && !is_empty(tools) && fields.get("tool_choice") != Json("none")) {
-    refuse("tools", "tool calls", "; with tool_choice \"none\" the tools only enter the prompt");
-  }
   for (const auto& [field, feature, is_neutral] : kUnsupported) {
     if (fields.has(field) && !is_neutral(fields.get(field))) refuse(field, feature);
   }
   if (fields.boolean("use_beam_search", false)) return;
   const int best_of = fields.integer("best_of").value_or(1);
   if (best_of != 1 && best_of != fields.integer("n")) refuse("best_of", "a choice among samples");
+}
+
+void refuse_chat_fields(Fields& fields) {
+  const auto refuse_unless = [&](std::string_view field, bool is_neutral) {
+    if (fields.has(field) && !is_neutral)
+      reject_field(field, "{} needs a chat: use /v1/chat/completions", field);
+  };
+  refuse_unless("tools", is_empty(fields.array("tools")) || fields.get("tool_choice") == Json("none"));
+  refuse_unless("functions", is_empty(fields.get("functions")));
+  for (const char* field : {"tool_choice", "function_call"})
+    refuse_unless(field, needs_no_call(fields.get(field)));
+  refuse_unless("include_reasoning", fields.get("include_reasoning") == Json(true));
 }
 
 }  // namespace baton::openai

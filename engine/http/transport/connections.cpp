@@ -196,6 +196,7 @@ class Connections::Connection : public std::enable_shared_from_this<Connection> 
   void dispatch() {
     Exchange::Framing framing = reader_->framing();
     Message message = reader_->take_message();
+    framing.dialect = dialect_of(message.path);
     message.late = all_.draining_ && !all_.awaited_.contains(this);
     if (all_.draining_) framing.keep_alive = false;
     ErrorCode ignored;

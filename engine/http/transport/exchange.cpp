@@ -64,7 +64,7 @@ void Exchange::reply(int status, std::string_view content_type, std::string_view
 
 void Exchange::fail(const Error& error) {
   if (error.status() == 429 || error.status() == 503) set_header("Retry-After", "1");
-  reply(error.status(), kJsonType, error.body());
+  reply(error.status(), kJsonType, error_body(error, dialect()));
 }
 
 void Exchange::begin(int status, std::string_view content_type, std::string farewell) {
@@ -148,7 +148,7 @@ void Exchange::cut_short() {
   framing_.keep_alive = false;
   if (!begun_) {
     const Error error = Error::shutting_down();
-    write_whole(error.status(), kJsonType, error.body());
+    write_whole(error.status(), kJsonType, error_body(error, dialect()));
   } else if (!farewell_.empty()) {
     write_piece(farewell_);
     write_end();

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "engine/http/transport/dialect.h"
 #include "engine/http/transport/error.h"
 
 namespace baton::http {
@@ -42,6 +43,8 @@ class Exchange {
   void reply(int status, std::string_view content_type, std::string_view body);
   /// A 429 or a 503 says when to try again.
   void fail(const Error& error);
+  /// That of the request's path.
+  Dialect dialect() const { return framing_.dialect; }
 
   /// `farewell` ends the body if the server stops before `end`.
   void begin(int status, std::string_view content_type, std::string farewell = {});
@@ -65,6 +68,7 @@ class Exchange {
     bool http_1_0 = false;
     bool keep_alive = false;
     bool head_only = false;
+    Dialect dialect = Dialect::kOpenAi;
   };
   enum class Progress {
     kOpen,

@@ -76,6 +76,7 @@ def _one_each(given: T | Sequence[T], count: int, name: str) -> Sequence[T]:
 
 def _chat_body(messages: Any, params: SamplingParams, fields: Body) -> Body:
     body = {"messages": messages, **fields, **body_of(params)}
+    body["separate_reasoning"] = bool(fields.get("tools"))
     if params.logprobs is not None:
         body |= {"logprobs": True, "top_logprobs": params.logprobs}
     return body
@@ -128,6 +129,8 @@ class LLM:
         add_generation_prompt: bool | None = None,
         continue_final_message: bool = False,
         chat_template_kwargs: Mapping[str, object] | None = None,
+        tools: Sequence[Mapping[str, object]] | None = None,
+        tool_choice: str | Mapping[str, object] | None = None,
     ) -> list[RequestOutput]:
         """Answers one conversation, or a list of them, through the model's chat template.
 
@@ -143,6 +146,8 @@ class LLM:
             "add_generation_prompt": add_generation_prompt,
             "continue_final_message": continue_final_message,
             "chat_template_kwargs": chat_template_kwargs,
+            "tools": tools,
+            "tool_choice": tool_choice,
         }
         bodies = (_chat_body(chat, own, fields) for chat, own in zip(chats, params, strict=True))
         return [

@@ -1,7 +1,7 @@
 """Results in vLLM's shapes, and how they are read from the server's replies."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -19,8 +19,9 @@ class CompletionOutput:
     """One of a request's `n` outputs.
 
     `logprobs` has a mapping from token id for each position, with the sampled token first. It and
-    `cumulative_logprob` are None unless logprobs were asked for. `finish_reason` is "stop" or "length", and
-    `stop_reason` the stop string or id that matched.
+    `cumulative_logprob` are None unless logprobs were asked for. `finish_reason` is "stop", "length" or
+    "tool_calls", and `stop_reason` the stop string or id that matched. In a chat with tools, `text` is only
+    the content, beside `reasoning` and `tool_calls`, which are in OpenAI's form.
     """
 
     index: int
@@ -30,6 +31,8 @@ class CompletionOutput:
     logprobs: list[dict[int, Logprob]] | None
     finish_reason: str
     stop_reason: int | str | None
+    reasoning: str | None = None
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass
@@ -97,10 +100,12 @@ def _scored(logprobs: Json) -> Iterable[tuple[float, list[tuple[str, float]]]]:
 
 def _read_choice(choice: Json, count: int | None, decode: Decode) -> CompletionOutput:
     ids = choice["token_ids"]
-    text = choice["message"]["content"] if "message" in choice else choice["text"]
+    message = choice.get("message", {})
+    text = (message["content"] or "") if message else choice["text"]
     output = CompletionOutput(
         choice["index"], text, ids, None, None, choice["finish_reason"], choice["stop_reason"]
     )
+    output.reasoning, output.tool_calls = message.get("reasoning"), message.get("tool_calls", [])
     if count is not None:
         output.logprobs, output.cumulative_logprob = [], 0.0
         for token, (own, alternatives) in zip(ids, _scored(choice["logprobs"]), strict=True):

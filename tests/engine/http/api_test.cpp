@@ -7,8 +7,10 @@
 #include <limits>
 
 #include "engine/engine.h"
+#include "engine/http/anthropic/messages.h"
 #include "engine/http/api_server.h"
 #include "engine/http/openai/logprobs.h"
+#include "engine/http/responses/responses.h"
 #include "tests/engine/http/client.h"
 #include "tests/engine/scripted_executor.h"
 #include "tests/support/paths.h"
@@ -394,6 +396,26 @@ TEST_F(Api, AFailedWorkerEndsAStreamWithAnErrorEventAndTheRestWithAStatus) {
   EXPECT_THAT(read_events(streamed), ElementsAre(response.json()));
   EXPECT_EQ(whole.ask(get_text("/health")).status, 503);
   EXPECT_EQ(post(kCompletions, saying({}, R"("stream":true)")).status, 503);
+}
+
+TEST_F(Api, ResponsesAndMessagesTellOfAFailureOrAnAbortInTheirOwnWords) {
+  const openai::ReplyOptions options{.prompts = {{.tokens = {1}}}};
+  const auto response = responses::make_reply_format(options, tokenizer_, Json::Object{});
+  const auto message = anthropic::make_reply_format(options, tokenizer_);
+  for (ReplyFormat* format : {response.get(), message.get()}) format->events(0, {.choices = {{.text = "a"}}});
+  const http::Error error(500, "rank 1 died");
+  EXPECT_THAT(response->failure_events(error),
+              testing::MatchesRegex(R"(event: error.*"sequence_number":5.*rank 1 died.*)"
+                                    R"(event: response.failed.*"sequence_number":6.*"status":"failed".*)"));
+  EXPECT_EQ(message->failure_events(error),
+            "event: error\ndata: "
+            R"({"type":"error","error":{"type":"api_error","message":"rank 1 died"}})"
+            "\n\n");
+
+  for (ReplyFormat* format : {response.get(), message.get()})
+    format->events(0, {.choices = {{.finish = FinishReason::kAbort}}});
+  EXPECT_THAT(response->closing_events(), testing::StartsWith("event: response.incomplete\n"));
+  EXPECT_THAT(message->closing_events(), HasSubstr(R"("stop_reason":"pause_turn")"));
 }
 
 }  // namespace
