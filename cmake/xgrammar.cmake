@@ -54,25 +54,30 @@ mend([[AddCharacterClass({{'"', '"'}, {'\\', '\\'}, {'\r', '\r'}, {'\n', '\n'}},
      [[AddCharacterClass({{0, 0x1f}, {'"', '"'}, {'\\', '\\'}}, true)]])
 # An additional key could repeat a named one by way of an escape.
 mend([[choices.push_back(Sequence({ByteString("\\"), RuleRef(kBasicEscape), RuleRef(kBasicStringSub)}));]] "")
-# A pattern that its automata cannot hold was expanded with no regard for quotes.
-mend([[return AddSubGrammar(Grammar::FromEBNF(RegexToEBNF(regex)));]]
-     [[if (json_string) XGRAMMAR_LOG(FATAL) << "a pattern is too large, or needs a quote, backslash or control character";
-  return AddSubGrammar(Grammar::FromEBNF(RegexToEBNF(regex)));]])
-file(WRITE ${folder}/converter.new "${converter}")
-file(COPY_FILE ${folder}/converter.new ${folder}/json_schema_converter.cc ONLY_IF_DIFFERENT)
+# A pattern was first unrolled, which takes seconds, and on any doubt expanded with no regard for quotes.
+mend([[bool can_use_fsm = !force_cfg_expansion;]]
+     [[if (json_string) return builder_.AddRegex(regex, json_string);
+  bool can_use_fsm = !force_cfg_expansion;]])
+function(write_if_changed name text)
+  file(WRITE ${folder}/${name}.new "${text}")
+  file(COPY_FILE ${folder}/${name}.new ${folder}/${name} ONLY_IF_DIFFERENT)
+endfunction()
+write_if_changed(mended_converter.cc "${converter}")
 
-# Only what walks the vocabulary is worth optimising fully. It comes first, so that the linker takes its copies of
-# the templates that all share.
+# Only what walks the vocabulary is worth optimising. It comes first, so that the linker takes its copies of the
+# templates that all share. The rest is one unit, but for a file whose names clash.
 set(hot earley_parser.cc grammar_matcher.cc grammar_compiler.cc compiled_grammar.cc tokenizer_info.cc)
+set(apart converter_ext/minimax_m3.cc)
+file(GLOB cold RELATIVE ${source}/cpp ${source}/cpp/*.cc ${source}/cpp/converter_ext/*.cc ${source}/cpp/support/*.cc)
+list(REMOVE_ITEM cold ${hot} ${apart} json_schema_converter.cc)
+list(JOIN cold "\"\n#include \"" cold)
+write_if_changed(cold.cc "#include \"mended_converter.cc\"\n#include \"${cold}\"\n")
 list(TRANSFORM hot PREPEND ${source}/cpp/)
-file(GLOB cold ${source}/cpp/*.cc ${source}/cpp/converter_ext/*.cc ${source}/cpp/support/*.cc)
-list(REMOVE_ITEM cold ${hot} ${source}/cpp/json_schema_converter.cc)
-list(APPEND cold ${folder}/json_schema_converter.cc)
-add_library(xgrammar STATIC ${hot} ${cold})
-set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS -O0)
+add_library(xgrammar STATIC ${hot} ${folder}/cold.cc ${source}/cpp/${apart})
+set_source_files_properties(${folder}/cold.cc ${source}/cpp/${apart} PROPERTIES COMPILE_OPTIONS -O0)
 set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden EXPORT_COMPILE_COMMANDS OFF)
 target_compile_options(xgrammar PRIVATE -w)
-target_compile_definitions(xgrammar PRIVATE XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_ENABLE_INTERNAL_CHECK=0
-                                            XGRAMMAR_LOG_CUSTOMIZE=1)
-target_include_directories(xgrammar PRIVATE ${source}/cpp ${source}/3rdparty/picojson)
-target_include_directories(xgrammar SYSTEM PUBLIC ${source}/include ${source}/3rdparty/dlpack/include)
+target_compile_definitions(xgrammar PUBLIC XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_ENABLE_INTERNAL_CHECK=0
+                                           XGRAMMAR_LOG_CUSTOMIZE=1)
+target_include_directories(xgrammar SYSTEM PUBLIC ${source}/include ${source}/cpp ${source}/3rdparty/picojson
+                                                  ${source}/3rdparty/dlpack/include)

@@ -1,6 +1,6 @@
 if(BATON_STRUCTURED_OUTPUT)
   include(${PROJECT_SOURCE_DIR}/cmake/xgrammar.cmake)
-  set(backend xgrammar_backend.cpp regex.cpp schema.cpp schema_logic.cpp)
+  set(backend xgrammar_backend.cpp xgrammar_codec.cpp regex.cpp schema.cpp schema_logic.cpp)
   set(backend_library xgrammar)
 else()
   set(backend no_backend.cpp)

@@ -13,7 +13,7 @@
 
 namespace baton {
 
-inline constexpr size_t kMaxCompiledBytes = size_t{32} << 20;
+inline constexpr size_t kMaxCompiledBytes = size_t{64} << 20;
 inline constexpr size_t kMaxCompilerBytes = size_t{1} << 30;  // of memory, beyond what it starts with
 
 /// One thread at a time may use it. The process ends with this object, or with ours.

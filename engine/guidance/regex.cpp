@@ -18,6 +18,13 @@ constexpr const char* kAnyCharacter = R"([^\n\r])";  // xgrammar's own dot match
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
+/// For a character as Parser::character spells it.
+bool is_escaped_in_json(std::string_view character) {
+  if (character.size() == 2) return std::string_view("nrtfv").find(character[1]) != std::string_view::npos;
+  return character.starts_with("\\u000") || character.starts_with("\\u001") || character == "\\u0022" ||
+         character == "\\u005c";
+}
+
 /// An atom and its quantifier.
 struct Term {
   std::string atom;
@@ -58,6 +65,9 @@ class Parser {
     if (!rest_.empty()) reject("the regex has a ')' that closes nothing");
     return terms;
   }
+
+  /// Whether some part of it matches only what a JSON string must escape.
+  bool needs_escapes() const { return needs_escapes_; }
 
  private:
   bool take(std::string_view text) {
@@ -103,7 +113,9 @@ class Parser {
     if (take("[")) return {character_class()};
     if (take("(")) return group(depth + 1);
     if (quantifier()) reject("the regex has a quantifier with nothing to repeat");
-    return {character()};
+    std::string text = character();
+    needs_escapes_ |= is_escaped_in_json(text);
+    return {std::move(text)};
   }
 
   Term group(int depth) {
@@ -123,13 +135,18 @@ class Parser {
 
   std::string character_class() {
     std::string text = take("^") ? "[^" : "[";
+    bool only_escaped = text == "[";
     for (bool first = true; first || !take("]"); first = false) {
       if (rest_.empty()) reject("the regex has a '[' that is never closed");
       const std::string low = character();
       text += low;
       const bool shorthand = low.size() == 2 && std::string_view("dDwWsS").find(low[1]) != std::string::npos;
-      if (!shorthand && rest_.size() > 1 && !rest_.starts_with("-]") && take("-")) text += '-' + character();
+      const bool range = !shorthand && rest_.size() > 1 && !rest_.starts_with("-]") && take("-");
+      const std::string high = range ? character() : low;
+      if (range) text += '-' + high;
+      only_escaped &= is_escaped_in_json(high) && (low == high || high.starts_with("\\u001"));
     }
+    needs_escapes_ |= only_escaped;
     return text + ']';
   }
 
@@ -192,6 +209,7 @@ class Parser {
   }
 
   std::string_view rest_;
+  bool needs_escapes_ = false;
 };
 
 /// Narrows the one repeated character whose count is free, so that every match has a length in range.
@@ -214,7 +232,10 @@ void fit(std::vector<Term>& terms, LengthRange wanted) {
 std::string enforceable_regex(std::string_view regex) { return joined(Parser(regex).whole()).atom; }
 
 std::string enforceable_pattern(std::string_view pattern, LengthRange lengths) {
-  std::vector<Term> terms = Parser(pattern).whole();
+  Parser parser(pattern);
+  std::vector<Term> terms = parser.whole();
+  if (parser.needs_escapes())
+    reject("a pattern with a quote, backslash or control character cannot be enforced");
   const Term whole = joined(terms), any_text{.atom = kAnyCharacter, .times = {0, kEndless}};
   if (whole.begins != whole.ends && whole.each.most < kEndless)
     terms.insert(whole.begins ? terms.end() : terms.begin(), any_text);

@@ -9,6 +9,7 @@
 #include "engine/guidance/regex.h"
 #include "engine/guidance/schema.h"
 #include "engine/guidance/utf8_rules.h"
+#include "engine/guidance/xgrammar_codec.h"
 
 namespace baton {
 namespace {
@@ -65,7 +66,7 @@ class XGrammar final : public Grammar {
       : compiled_(std::move(compiled)), utf8_(std::move(utf8)) {}
 
   std::unique_ptr<Matcher> start() const override { return std::make_unique<XMatcher>(compiled_, utf8_); }
-  size_t bytes() const override { return compiled_.MemorySizeBytes(); }
+  size_t bytes() const override { return grammar_bytes(compiled_); }
 
  private:
   const xgrammar::CompiledGrammar compiled_;
@@ -149,12 +150,11 @@ class XBackend final : public GrammarBackend {
     const std::string ebnf = parse(kind, value, any_whitespace).ToString();
     if (!first_warning.empty()) reject("{}", first_warning);
     refuse_budgets(ebnf);
-    return compiler_.CompileGrammar(ebnf).SerializeJSON();
+    return encode_grammar(compiler_.CompileGrammar(ebnf));
   }
 
   std::shared_ptr<const Grammar> load(const std::string& compiled) const override {
-    return std::make_shared<XGrammar>(value_of(xgrammar::CompiledGrammar::DeserializeJSON(compiled, tokens_)),
-                                      utf8_);
+    return std::make_shared<XGrammar>(decode_grammar(compiled, tokens_), utf8_);
   }
 
  private:

@@ -40,6 +40,7 @@ SETTINGS: list[Mapping[str, object]] = [
     {"max_tokens": 12},
     {"max_tokens": 6, "temperature": 1, "seed": 5, "top_p": 0.9, "n": 2, "repetition_penalty": 1.3},
     {"max_tokens": 1, "echo": True},
+    {"max_tokens": 8, "guided_regex": "[0-9]+"},
 ]
 
 

@@ -11,7 +11,7 @@ import numpy
 import pytest
 
 import python_package
-from baton import LLM, BeamSearchParams, SamplingParams
+from baton import LLM, BeamSearchParams, SamplingParams, StructuredOutputsParams
 from checkpoints import MODELS, expected, read_safetensors
 from live import make_version, on_cpu
 from outputs import generate, random_ids
@@ -285,3 +285,9 @@ def test_a_dtype_of_torch_and_an_infinite_bias_are_understood():
     params = SamplingParams(temperature=0, max_tokens=3, logit_bias={7: float("inf"), 8: float("-inf")})
     with LLM(MODELS / "llama", dtype="torch.float32", **FLAGS) as llm:
         assert llm.generate([[5]], params)[0].outputs[0].token_ids == [7, 7, 7]
+
+
+def test_structured_output(llm):
+    form = StructuredOutputsParams(regex="[0-9]{3}")
+    [result] = llm.generate("Go", SamplingParams(n=4, seed=1, structured_outputs=form), use_tqdm=False)
+    assert [bool(re.fullmatch("[0-9]{3}", output.text)) for output in result.outputs] == [True] * 4

@@ -66,10 +66,21 @@ def test_finished_replies_of_a_real_model_are_valid(serve, real_model):
 
 
 def test_a_model_that_takes_any_allowed_token_finds_no_hole(llama):
-    for schema in SCHEMAS:
-        choices = llama.complete("Go", guided_json=schema, n=8, **{**SAMPLED, "temperature": 30})["choices"]
-        finished = count_valid(schema, [(choice["text"], choice["finish_reason"]) for choice in choices])
-        assert finished or "Node" in str(schema) or not re.search("max|enum", str(schema)), schema
+    """Its weights are random. A bias toward what closes a value lets most replies finish."""
+    closing = {str(llama.call("/tokenize", prompt=text)["tokens"][-1]): 2.5 for text in '"}]@'}
+    fields = {**SAMPLED, "n": int(os.environ.get("BATON_SCHEMA_SAMPLES", 4)), "logit_bias": closing}
+
+    def ask(schema):
+        choices = llama.complete("Go", guided_json=schema, **fields)["choices"]
+        assert count_valid(schema, [(choice["text"], choice["finish_reason"]) for choice in choices]), schema
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(ask, SCHEMAS))
+
+
+def test_hundreds_of_properties_fit_the_limits(llama):
+    schema = record(**{f"field{index}": {"enum": [index, None]} for index in range(500)})
+    assert llama.complete("Go", guided_json=schema, max_tokens=1)["choices"][0]["text"].startswith("{")
 
 
 def test_the_official_client_parses_a_pydantic_model(llama):
