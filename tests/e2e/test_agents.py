@@ -246,6 +246,13 @@ def test_what_only_chat_has(server):
     assert only["function"] == {"name": "now", "arguments": "{}"}
 
 
+def test_a_completion_shows_where_the_reasoning_that_its_prompt_opened_ends(server):
+    choices = server.complete(["<think>", "So"], guided_choice=["yes"], max_tokens=20)["choices"]
+    assert [choice["text"] for choice in choices] == ["hmm, so, well</think>yes", "yes"]
+    (choice,) = server.complete("<think>", thinking_token_budget=1)["choices"]
+    assert choice["text"] == "hmm</think>\n\nIt is 42."
+
+
 def test_the_older_fields_for_functions(server):
     agent = ChatAgent(server)
     fields = {"model": server.model, "messages": [{"role": "user", "content": "trip"}], "functions": TOOLS}

@@ -62,6 +62,8 @@ void guide_completions(Fields& fields, const Engine& engine, std::span<Request> 
     if (start == ReasoningStart::kBefore && !budget) start = ReasoningStart::kAnswering;
     if (!guides.contains(start)) guides[start] = make_guide(engine, constraint, syntax, start, budget);
     request.guide = guides[start];
+    if (start != ReasoningStart::kAnswering)  // the client must see where the block ends
+      request.text.kept_tokens = OutputForm{.reasoning = syntax}.special_tags(engine.model().tokenizer);
   }
 }
 

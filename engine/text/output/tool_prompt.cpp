@@ -53,13 +53,13 @@ void add_paragraph(std::string& text, std::string_view more, std::string_view se
   text.append(text.empty() || more.empty() ? "" : separator).append(more);
 }
 
+// It names no tag but the call's, since small models write whichever they have been shown.
 std::string describe(const Json& tools, const CallSyntax& syntax) {
-  std::string text = "You can call these functions:\n<tools>\n";
+  std::string text = "You are an assistant that can call functions. These are available:\n";
   for (const Json& tool : tools.as_array()) text += tool["function"].dump() + '\n';
-  return fmt::format(
-      "{}</tools>\n\nTo call one, write:\n{}{{\"PARAMETER\": VALUE}}{}\nIts result will come back between "
-      "<tool_response> tags. If you need no function, just answer.",
-      text, syntax.start("FUNCTION"), syntax.end());
+  return text + "\nIf a function fits the request, your reply must be a call of it, in this format:\n" +
+         syntax.start("FUNCTION") + R"({"PARAMETER": VALUE})" + syntax.end() +
+         "\nOtherwise, answer in plain text.";
 }
 
 Json with_calls_as_text(const Json& message, size_t index, const CallSyntax& syntax) {
