@@ -33,8 +33,8 @@ std::string refusal(const std::string& line) {
 TEST(ForeignFlags, ThoseThatBatonHasAreTakenWithoutANote) {
   for (const char* flags : {
            "--model m --tokenizer t --revision master --served-model-name a b --host 0.0.0.0 --port 1",
-           "--api-key a --api-key b c --max-concurrency 512 --max-waiting-time -1 "
-           "--timeout-graceful-shutdown 0",
+           "--api-key a --api-key b c",
+           "--max-concurrency 512 --max-waiting-time -1 --timeout-graceful-shutdown 0",
            "--tensor-parallel-size 2 -tp 2 --data-parallel-size 2 -dp 2 --enable-expert-parallel",
            "--disable-custom-all-reduce --max-model-len 32k --max-num-seqs 8 --max-num-batched-tokens 8192",
            "--block-size 64 --gpu-memory-utilization 0.9 --kv-cache-memory-bytes 1G "

@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 #include <openssl/crypto.h>
-#include <strings.h>
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 
 namespace baton::http {
 namespace {
@@ -23,7 +23,8 @@ bool needs_key(const Message& message) {
 }
 
 bool equal_in_any_case(std::string_view a, std::string_view b) {
-  return a.size() == b.size() && ::strncasecmp(a.data(), b.data(), a.size()) == 0;
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  return std::ranges::equal(a, b, {}, lower, lower);
 }
 
 std::string_view trimmed(std::string_view text) {

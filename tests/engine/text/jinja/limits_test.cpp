@@ -107,7 +107,7 @@ TEST(JinjaLimits, IntegerOverflowIsAnError) {
 TEST(JinjaLimits, ManyVariablesTakeLinearWork) {
   std::string source;
   for (int i = 1; i <= 5000; ++i) source += fmt::format("{{% set v{} = v{} + 1 %}}", i, i - 1);
-  EXPECT_EQ(Template(source + "{% set v99 = 0 %}{{ v5000, v99 }}").render({{"v0", 0}}, {.steps = 5000 * 20}),
+  EXPECT_EQ(Template(source + "{% set v99 = 0 %}{{ v5000, v99 }}").render({{"v0", 0}}, {.steps = 100'000}),
             "(5000, 0)");
 }
 
