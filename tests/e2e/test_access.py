@@ -6,6 +6,7 @@ import socket
 import ssl
 import subprocess
 
+import anthropic
 import openai
 import pytest
 
@@ -86,6 +87,17 @@ def test_a_client_with_a_key_gets_the_same_bits_over_tls(front, llama):
     assert front.post("/tokenize", large).json() == llama.post("/tokenize", large).json()
     with pytest.raises(openai.AuthenticationError):
         front.client.with_options(api_key="wrong").models.list()
+
+
+def test_anthropic_s_client_presents_its_key_in_its_own_way(front):
+    direct = anthropic.DefaultHttpxClient(trust_env=False, verify=front.tls)
+    ask = {"model": front.model, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}
+    with anthropic.Anthropic(
+        base_url=front.url, api_key=KEYS[1], max_retries=0, http_client=direct
+    ) as client:
+        assert client.messages.create(**ask).usage.output_tokens > 0
+        with pytest.raises(anthropic.AuthenticationError, match="authentication_error"):
+            client.with_options(api_key="wrong").messages.create(**ask)
 
 
 def test_each_key_opens_by_either_header_and_nothing_else_does(front):

@@ -37,7 +37,7 @@ TEST(ForeignFlags, ThoseThatBatonHasAreTakenWithoutANote) {
            "--max-concurrency 512 --max-waiting-time -1 --timeout-graceful-shutdown 0",
            "--tensor-parallel-size 2 -tp 2 --data-parallel-size 2 -dp 2 --enable-expert-parallel",
            "--disable-custom-all-reduce --max-model-len 32k --max-num-seqs 8 --max-num-batched-tokens 8192",
-           "--block-size 64 --gpu-memory-utilization 0.9 --kv-cache-memory-bytes 1G "
+           "--block-size 64 --gpu-memory-utilization 0.9 --kv-cache-memory-bytes 1G",
            "--no-enable-prefix-caching",
            "--num-gpu-blocks-override 9 --enable-prefix-caching --swap-space 4 --kv-offloading-size 4",
            "--splitwise-role decode --cache-transfer-protocol ipc,rdma --router 127.0.0.1:9000",

@@ -89,7 +89,8 @@ bool Guard::knows(std::string_view key) const {
 
 void Guard::allow_origin(std::string_view origin, Exchange& exchange) const {
   exchange.set_header("Access-Control-Allow-Origin", origin);
-  exchange.set_header("Access-Control-Expose-Headers", "Retry-After, X-Baton-Instance, X-Request-Id");
+  exchange.set_header("Access-Control-Expose-Headers",
+                      "Request-Id, Retry-After, X-Baton-Instance, X-Request-Id");
   if (cors_.credentials) exchange.set_header("Access-Control-Allow-Credentials", "true");
 }
 
