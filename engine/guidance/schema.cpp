@@ -96,14 +96,20 @@ Json integer_schema(const Json& flat) {
 Json number_schema(const Json& flat) {
   if (flat.find("multipleOf")) return integer_schema(flat);
   Json schema = Json::Object{{"type", "number"}};
+  double least = -HUGE_VAL, most = HUGE_VAL;
   for (const auto& [key, bound] : flat.as_object()) {
     if (subject_of(key) != "number") continue;
     const double value = bound.as_number(key), inward = key.ends_with("inimum") ? 1 : -1;
     constexpr double kLargest = 1e15;  // beyond it a double has no fraction
     if (value * inward > kLargest) reject("{} is beyond the numbers that can be enforced", key);
     schema.set(key, std::clamp(value, -kLargest, kLargest));
+    if (inward > 0) least = std::max(least, value);
+    if (inward < 0) most = std::min(most, value);
   }
-  return schema;
+  // xgrammar writes six decimals. In a range that holds no such number, it writes nothing at all.
+  if (most - least > 1e-5) return schema;
+  schema.set("enum", Json::Array{least + (most - least) / 2});
+  return values_of(flatten(schema, schema)).empty() ? Json(false) : Json::Object{{"enum", schema["enum"]}};
 }
 
 Json string_schema(const Json& flat) {

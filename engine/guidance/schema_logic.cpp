@@ -269,9 +269,11 @@ Json::Array values_of(const Json& flat) {
 
 bool keep_apart(const Json& root, Json& flat, const Json& other) {
   if (plainly_disjoint(flat, other)) return true;
-  const TypeSet types =
-      flat.find("type") || !flat.find("properties") ? shared_types(flat, other) : TypeSet{"object"};
-  if (types != TypeSet{"object"} || other.find("patternProperties")) return false;
+  if (!flat.find("type") && flat.find("properties")) flat.set("type", as_json({"object"}));
+  if (shared_types(flat, other).empty()) return true;
+  if (shared_types(flat, other) != TypeSet{"object"} || flat.find("patternProperties") ||
+      other.find("patternProperties"))
+    return false;
   const auto tells = [&](const std::string& name) {
     return plainly_disjoint(flatten(root, property_of(flat, name)), flatten(root, property_of(other, name)));
   };

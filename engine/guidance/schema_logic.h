@@ -32,7 +32,7 @@ TypeSet types_of(const Json& flat);
 /// Those values of `enum` that the other keywords admit.
 Json::Array values_of(const Json& flat);
 /// Whether no value that is generated for `flat` can be valid under `other`, as far as is easy to prove. To
-/// make it so, it may require a property that `flat` has.
+/// make it so, it may narrow `flat` to objects, and require one of its properties.
 bool keep_apart(const Json& root, Json& flat, const Json& other);
 
 bool has_item(const Json& array_or_null, const Json& item);

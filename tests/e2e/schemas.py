@@ -122,6 +122,7 @@ SCHEMAS: list[Any] = [
     {"type": "integer", "multipleOf": 3},
     {"type": "number", "exclusiveMinimum": -0.25, "maximum": 0.001},
     {"type": "number", "minimum": 99.5},
+    {"type": "number", "exclusiveMinimum": 0, "maximum": 1e-8},
     {"type": "number", "multipleOf": 5, "minimum": 1, "maximum": 20},
     {"const": {"a/b": [1.5, 'say "hi"\n', None]}},
     {"type": "string", "enum": ["a", "日本語", "toolong", 3, None], "maxLength": 3},
