@@ -14,6 +14,7 @@
 #include "launch/flags.h"
 #include "launch/replica_plan.h"
 #include "launch/spelling.h"
+#include "launch/tool_flags.h"
 
 namespace baton {
 namespace {
@@ -197,6 +198,39 @@ void hide_all_but(const std::string& heading, CLI::App& command) {
   }
 }
 
+/// `baton chat`, `batch` or `doctor`.
+template <class Tool>
+class ToolCommand {
+ public:
+  ToolCommand(CLI::App& command, void (*add_flags)(CLI::App&, Tool&), const std::string& example,
+              const Config& defaults, std::vector<Setting>& from_file)
+      : command_(command), tool_{.server = {.config = defaults}} {
+    command.add_option("MODEL", model_, "A checkpoint's folder, or a Hugging Face hub id")->type_name("");
+    command.preparse_callback([this, add_flags, &from_file](size_t) {  // as for baton bench
+      add_config_flag(command_, from_file);
+      add_flags(command_, tool_);
+      hide_all_but(kToolHeading, command_);
+    });
+    command.footer("It also takes the flags of 'baton serve'.\nExample: " + example);
+  }
+
+  bool parsed() const { return command_.parsed(); }
+  Tool settled() {
+    settle_model(model_, tool_.server.config.model);
+    settle_flags(tool_);
+    ServeCommand server = tool_.server;
+    if (server.config.model.model.empty())
+      server.config.model.model = "none";  // the other flags are checked anyway
+    check(server);
+    return tool_;
+  }
+
+ private:
+  CLI::App& command_;
+  Tool tool_;
+  std::string model_;
+};
+
 }  // namespace
 
 void FlagGroup::on_value(const std::string& names, const char* type, const std::string& help,
@@ -288,6 +322,16 @@ Command read_command(const std::vector<std::string>& arguments, std::optional<in
       "It also takes the flags of 'baton serve'. A workload takes other sizes as NAME:REQUESTSxPROMPT+NEW.\n"
       "Example: baton bench HuggingFaceTB/SmolLM2-360M-Instruct --workloads prefill,decode:1x4+32 --profile");
 
+  ToolCommand chat(*app.add_subcommand("chat", "Talk to a model in the terminal"), add_chat_flags,
+                   "baton chat HuggingFaceTB/SmolLM2-360M-Instruct", defaults, from_file);
+  ToolCommand batch(
+      *app.add_subcommand("batch", "Run a file of requests in OpenAI's batch format")->alias("run-batch"),
+      add_batch_flags, "baton batch HuggingFaceTB/SmolLM2-360M-Instruct -i requests.jsonl -o results.jsonl",
+      defaults, from_file);
+  ToolCommand doctor(*app.add_subcommand("doctor", "Check this machine, and whether a model fits it"),
+                     add_doctor_flags, "baton doctor HuggingFaceTB/SmolLM2-360M-Instruct -tp 2", defaults,
+                     from_file);
+
   WorkerCommand worker;
   CLI::App& work = *app.add_subcommand("worker", "One rank of a server, which starts it")->group("");
   FlagGroup worker_flags(work, "Options");
@@ -310,6 +354,9 @@ Command read_command(const std::vector<std::string>& arguments, std::optional<in
   }
   reject_leftovers(app);
   if (work.parsed()) return worker;
+  if (chat.parsed()) return chat.settled();
+  if (batch.parsed()) return batch.settled();
+  if (doctor.parsed()) return doctor.settled();
   if (route.parsed()) {
     router.options.check();
     settle_access(router.access);

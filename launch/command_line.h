@@ -1,6 +1,7 @@
 // The program's arguments, as the one thing that they ask for.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <variant>
@@ -8,7 +9,9 @@
 
 #include "common/config.h"
 #include "engine/http/api_server.h"
+#include "launch/batch/options.h"
 #include "launch/bench/options.h"
+#include "launch/chat/options.h"
 #include "launch/router/address.h"
 #include "launch/router/options.h"
 
@@ -22,8 +25,9 @@ struct ServeCommand {
   HttpOptions http;
   int replicas = 1;
   std::optional<router::Address> router;
-  double drain_seconds = kDefaultDrainSeconds;  // see Shutdown::allow_drain
-  std::vector<std::string> notes;               // for the log, on the flags that have no effect
+  double drain_seconds = kDefaultDrainSeconds;           // see Shutdown::allow_drain
+  std::vector<std::string> notes;                        // for the log, on the flags that have no effect
+  std::function<void(const std::string& url)> on_ready;  // for a command that has started the server
 };
 
 struct RouterCommand {
@@ -38,6 +42,22 @@ struct BenchCommand {
   ServeCommand server;     // names no model when only other servers are measured
 };
 
+struct ChatCommand {
+  chat::Options options;
+  ServeCommand server;  // names no model when the options have a URL
+};
+
+struct BatchCommand {
+  batch::Options options;
+  ServeCommand server;  // likewise
+};
+
+struct DoctorCommand {
+  ServeCommand server;  // may name no model
+  bool json = false;
+  double timeout_seconds = 60;  // of each check
+};
+
 struct WorkerCommand {
   int rank = 0;
   bool launched = false;                 // by mpirun or srun
@@ -49,7 +69,8 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command = std::variant<ServeCommand, RouterCommand, BenchCommand, WorkerCommand, PrintCommand>;
+using Command = std::variant<ServeCommand, RouterCommand, BenchCommand, ChatCommand, BatchCommand,
+                             DoctorCommand, WorkerCommand, PrintCommand>;
 
 /// `arguments` come after the program's name. Throws InputError naming the flag at fault.
 /// `job_size` is the count of ranks, if a launcher has started this process as one.

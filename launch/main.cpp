@@ -4,8 +4,12 @@
 
 #include "common/errors.h"
 #include "engine/guidance/compiler_process.h"
+#include "launch/batch/batch.h"
 #include "launch/bench/bench.h"
+#include "launch/chat/chat.h"
+#include "launch/client/terminal.h"
 #include "launch/command_line.h"
+#include "launch/doctor/doctor.h"
 #include "launch/mpi/launcher.h"
 #include "launch/mpi/rank.h"
 #include "launch/serve.h"
@@ -16,6 +20,15 @@ namespace baton {
 namespace {
 
 constexpr int kBadUsage = 2;
+
+client::Serve own_server(const ServeCommand& command) {
+  return [&command](const std::string& key, std::function<void(const std::string&)> on_ready) {
+    ServeCommand server = command;
+    server.http.access.api_keys = {key};
+    server.on_ready = std::move(on_ready);
+    return serve(server);
+  };
+}
 
 int run(const ServeCommand& command) {
   const std::optional<mpi::Launch> launch = mpi::find_launch();
@@ -28,6 +41,12 @@ int run(const BenchCommand& command) {
   bench::run_bench(command.options, command.server.config, [&server] { return serve(server); });
   return 0;
 }
+int run(const ChatCommand& command) {
+  chat::run_chat(command.options, own_server(command.server));
+  return 0;
+}
+int run(const BatchCommand& command) { return batch::run_batch(command.options, own_server(command.server)); }
+int run(const DoctorCommand& command) { return doctor::run_doctor(command); }
 int run(const WorkerCommand& command) {
   if (!command.launched) return run_worker_process(command.rank, make_model_runner);
   std::optional<mpi::EngineProcess> engine;
@@ -64,7 +83,7 @@ int main(int argc, char** argv) {
         arguments, launch ? std::optional(launch->size) : std::nullopt, {.speculative = {.method = "auto"}});
     return std::visit([](const auto& chosen) { return baton::run(chosen); }, command);
   } catch (const std::exception& error) {
-    fmt::print(stderr, "baton: {}\n", error.what());
+    std::fputs(fmt::format("baton: {}\n", baton::client::printable(error.what())).c_str(), stderr);
     return dynamic_cast<const baton::InputError*>(&error) ? baton::kBadUsage : 1;
   }
 }

@@ -93,6 +93,7 @@ void run_server(const ServeCommand& command, mpi::Job* job, Shutdown& shutdown) 
       : start_with_own_workers(replicas, command, shutdown);
   shutdown.allow_drain(command.drain_seconds);
   log_ready(replicas.url(), began);
+  if (command.on_ready) command.on_ready(replicas.url());
   std::optional<router::Registrar> registrar;  // leaves the router before the replicas stop
   if (command.router)
     registrar.emplace(*command.router, config.splitwise.cluster_key, command.http.access,

@@ -6,7 +6,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # All that the CMake files need when the tests are off.
 build_packages=(
   g++ cmake ninja-build pkg-config ca-certificates python3-pip
-  libboost-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libpcre2-dev libsimdjson-dev libspdlog-dev
+  libboost-dev libcli11-dev libcurl4-openssl-dev libedit-dev libfmt-dev libpcre2-dev libsimdjson-dev libspdlog-dev
   libibverbs-dev libsentencepiece-dev libssl-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev libzmq3-dev
 )
 quickstart_packages=("${build_packages[@]}" curl jq)
@@ -50,9 +50,9 @@ install_packages() {
     "  apt-get update && apt-get install --no-install-recommends ${missing[*]}"
 }
 
-# install_python_packages FILE: the pinned packages that it lists, into build/venv.
+# install_python_packages FILE [FOLDER]: the pinned packages that it lists, into FOLDER/venv, or build/venv.
 install_python_packages() {
-  local venv=$root/build/venv stamp
+  local venv=$root/${2:-build}/venv stamp
   stamp=$venv/installed-$(sha256sum <"$1" | cut -c1-16)
   [[ -e $stamp && -x $venv/bin/python ]] && return
   say "Installing the Python packages of ${1#"$root/"}"

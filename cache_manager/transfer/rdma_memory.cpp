@@ -21,17 +21,6 @@ constexpr uint64_t kLargestPinnedPool = uint64_t{1} << 30;
 constexpr uint64_t kLargestStaging = 8 << 20, kSmallestStaging = 16 << 10;
 constexpr uint64_t kLinksThatShareTheLimit = 16;
 
-/// RLIMIT_MEMLOCK, unless this process is exempt from it.
-uint64_t lockable_bytes() {
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
-  if (syscall(SYS_capget, &header, sets.data()) == 0 && (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)))
-    return RLIM_INFINITY;
-  rlimit limit{};
-  getrlimit(RLIMIT_MEMLOCK, &limit);
-  return limit.rlim_cur;
-}
-
 std::string with_limit(const Error& error) {
   const uint64_t limit = lockable_bytes();
   return limit == RLIM_INFINITY ? error.what()
@@ -82,6 +71,16 @@ Registered make_slots(const Nic& nic, Copier& copier) {
 }
 
 }  // namespace
+
+uint64_t lockable_bytes() {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  if (syscall(SYS_capget, &header, sets.data()) == 0 && (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)))
+    return RLIM_INFINITY;
+  rlimit limit{};
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  return limit.rlim_cur;
+}
 
 std::optional<Registered> register_pool(const Nic& nic, const transfer::PoolMemory& pool, Copier& copier) {
   try {

@@ -7,6 +7,9 @@
 
 namespace baton::rdma {
 
+/// RLIMIT_MEMLOCK, unless this process is exempt from it.
+uint64_t lockable_bytes();
+
 /// A buffer, for as long as it is registered.
 class Registered {
  public:

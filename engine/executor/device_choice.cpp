@@ -8,9 +8,7 @@
 #include "common/log.h"
 
 namespace baton {
-namespace {
 
-/// Why the ranks cannot have GPUs, whatever the model.
 std::optional<std::string> find_obstacle(const Config& config, const GpuSurvey& gpus) {
   if (gpus.visible.empty()) return gpus.why_none;
   const std::vector<int>& ids = config.device.device_ids;
@@ -33,6 +31,8 @@ std::optional<std::string> find_obstacle(const Config& config, const GpuSurvey& 
     return "--dtype is float32, and the GPU kernels take only 16-bit types";
   return std::nullopt;
 }
+
+namespace {
 
 void refuse_if_requested(const DeviceConfig& device, const std::string& obstacle) {
   if (device.device == "cuda") reject("--device is 'cuda', but {}", obstacle);

@@ -1,6 +1,7 @@
 // Whether the workers compute on GPUs or on the CPU.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,9 @@ struct GpuSurvey {
 /// Asks the driver, which takes no context and no memory on any GPU. Under --device cpu it asks nothing.
 /// With a broken driver it may never return.
 GpuSurvey survey_gpus(const Config& config);
+
+/// Why the ranks cannot have GPUs, whatever the model.
+std::optional<std::string> find_obstacle(const Config& config, const GpuSurvey& gpus);
 
 /// Throws InputError, with the reason, when --device cuda or --device-ids asks for GPUs that no model could
 /// run on. It can thus be called before a download.

@@ -264,18 +264,28 @@ void log_plan(const RankPlan& plan, const Resources& resources) {
   }
 }
 
+size_t exchange_area_bytes(const Config& config, const ModelSpec& spec) {
+  return shm_collectives_bytes(
+      config.parallel.tensor_parallel_size,
+      config.device.device == "cuda" ? kGpuBootstrapBytes : largest_exchange_bytes(spec, config));
+}
+
 }  // namespace
+
+int64_t shared_memory_bytes(const Config& config, const ModelSpec& spec) {
+  return static_cast<int64_t>(exchange_area_bytes(config, spec) +
+                              EngineWorkerQueue::shared_bytes(config.parallel.tensor_parallel_size));
+}
 
 std::unique_ptr<Executor> start_process_executor(const ExecutorSetup& setup, const std::stop_token& stop) {
   const int ranks = setup.config.parallel.tensor_parallel_size;
   check_rank_count(ranks, setup.spec);
   const bool on_gpus = setup.config.device.device == "cuda";
-  const size_t exchange_bytes = shm_collectives_bytes(
-      ranks, on_gpus ? kGpuBootstrapBytes : largest_exchange_bytes(setup.spec, setup.config));
+  const size_t exchange_bytes = exchange_area_bytes(setup.config, setup.spec);
   const Resources resources{
       .cores = setup.host.usable_cores(),
       .available_memory = setup.memory_share ? *setup.memory_share : setup.host.available_memory(),
-      .shared_memory = static_cast<int64_t>(exchange_bytes + EngineWorkerQueue::shared_bytes(ranks)),
+      .shared_memory = shared_memory_bytes(setup.config, setup.spec),
       .layout = setup.host.cores(),
       .replicas = setup.replicas};
   const RankPlan plan = plan_ranks(setup.config, resources);

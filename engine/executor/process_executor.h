@@ -35,6 +35,9 @@ struct ExecutorSetup {
 std::unique_ptr<Executor> start_process_executor(const ExecutorSetup& setup,
                                                  const std::stop_token& stop = {});
 
+/// What it takes for its queue and its exchange area. The device must have been chosen.
+int64_t shared_memory_bytes(const Config& config, const ModelSpec& spec);
+
 struct RankSeat {
   std::string name;  // for messages
   WorkerSetup order;

@@ -7,6 +7,7 @@
 
 #include "launch/bench/options.h"
 #include "launch/bench/workload.h"
+#include "launch/client/endpoint.h"
 
 namespace baton::bench {
 
@@ -30,11 +31,8 @@ class Client {
   std::vector<CallTimes> run(std::span<const Call> calls) const;
 
  private:
-  class Exchange;
-
   Target target_;
-  std::string api_key_;
-  double timeout_seconds_;
+  client::Endpoint endpoint_;
   std::string model_;
 };
 

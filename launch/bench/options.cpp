@@ -5,6 +5,7 @@
 
 #include "common/errors.h"
 #include "launch/bench/workload.h"
+#include "launch/client/endpoint.h"
 
 namespace baton::bench {
 namespace {
@@ -13,23 +14,17 @@ void check_range(std::string_view flag, double value, double least, double most)
   if (!(value >= least && value <= most)) reject("{} is {}; expected {} to {}", flag, value, least, most);
 }
 
-bool is_control(char c) { return static_cast<unsigned char>(c) < ' '; }
-
 }  // namespace
 
 Target Target::parse(std::string_view text) {
   const size_t equals = text.substr(0, text.find("://")).rfind('=');
-  std::string_view url = text.substr(equals + 1);
-  for (const std::string_view end : {"/", "/v1"}) {
-    if (url.ends_with(end)) url.remove_suffix(end.size());
-  }
-  if (!(url.starts_with("http://") || url.starts_with("https://")) || equals == 0 ||
-      std::ranges::any_of(text, is_control)) {
+  const std::string url = client::base_url(text.substr(equals + 1)).value_or("");
+  if (url.empty() || equals == 0 || client::has_control(text)) {
     reject("--url is '{}'; expected [LABEL=]URL, such as llama.cpp=http://127.0.0.1:8080", text);
   }
-  const std::string_view label =
-      equals == std::string_view::npos ? url.substr(url.find("://") + 3) : text.substr(0, equals);
-  return {std::string(label), std::string(url)};
+  return {equals == std::string_view::npos ? url.substr(url.find("://") + 3)
+                                           : std::string(text.substr(0, equals)),
+          url};
 }
 
 void Options::check(bool own_server) const {
@@ -43,7 +38,7 @@ void Options::check(bool own_server) const {
   check_range("--request-rate", request_rate, 0.001, 1e6);
   check_range("--vocabulary", vocabulary, 1, 1e9);
   check_range("--timeout", timeout_seconds, 0.001, 1e6);
-  if (std::ranges::any_of(api_key, is_control)) reject("--api-key holds a control character");
+  if (client::has_control(api_key)) reject("--api-key holds a control character");
 
   std::set<std::string_view> labels;
   if (own_server) labels.insert(kOwnLabel);

@@ -2,19 +2,15 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <charconv>
-#include <csignal>
 #include <cstdio>
 #include <fstream>
 #include <thread>
 
 #include "common/errors.h"
-#include "common/futex.h"
 #include "worker/step_profile.h"
 
 namespace baton::bench {
@@ -24,10 +20,10 @@ using namespace std::chrono_literals;
 
 constexpr std::string_view kReady = "ready on ";
 
-[[noreturn]] void become_server(pid_t parent, int log, const std::function<int()>& serve) {
-  const bool tied = ::prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && ::getppid() == parent;
-  const bool logs = ::dup2(log, STDOUT_FILENO) >= 0 && ::dup2(log, STDERR_FILENO) >= 0;
-  ::_exit(tied && logs ? serve() : 1);
+FileDescriptor make_log() {
+  FileDescriptor log(::memfd_create("baton-log", MFD_CLOEXEC));
+  if (!log || ::fcntl(log.get(), F_SETFL, O_APPEND) != 0) throw_errno("cannot make the server's log");
+  return log;
 }
 
 int64_t proportional_set_size(pid_t pid) {
@@ -48,37 +44,22 @@ int64_t proportional_set_size(pid_t pid) {
 
 }  // namespace
 
-OwnServer::OwnServer(const std::function<int()>& serve) : log_(::memfd_create("baton-log", MFD_CLOEXEC)) {
-  if (!log_ || ::fcntl(log_.get(), F_SETFL, O_APPEND) != 0) throw_errno("cannot make the server's log");
-  std::signal(SIGCHLD, SIG_DFL);
-  const pid_t parent = ::getpid();
-  pid_ = ::fork();
-  if (pid_ < 0) throw_errno("cannot start the server");
-  if (pid_ == 0) become_server(parent, log_.get(), serve);
-}
+OwnServer::OwnServer(const std::function<int()>& serve) : log_(make_log()), child_(serve, log_.get()) {}
 
 OwnServer::~OwnServer() {
-  if (!has_ended()) ::kill(pid_, SIGTERM);
-  for (const Deadline deadline = Clock::now() + 10s; !has_ended(); std::this_thread::sleep_for(5ms)) {
-    if (Clock::now() > deadline) ::kill(pid_, SIGKILL);
-  }
+  child_.stop();
   read_log();
-}
-
-bool OwnServer::has_ended() {
-  if (pid_ != 0 && ::waitpid(pid_, nullptr, WNOHANG) != 0) pid_ = 0;
-  return pid_ == 0;
 }
 
 std::string OwnServer::wait_until_ready() {
   for (; url_.empty(); read_log()) {
-    if (has_ended()) throw std::runtime_error("the server did not start");
+    if (child_.has_ended()) throw std::runtime_error("the server did not start");
     std::this_thread::sleep_for(10ms);
   }
   return url_;
 }
 
-int64_t OwnServer::memory_bytes() const { return proportional_set_size(pid_); }
+int64_t OwnServer::memory_bytes() const { return proportional_set_size(child_.pid()); }
 
 std::vector<Json> OwnServer::take_steps() {
   read_log();

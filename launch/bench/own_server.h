@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "common/files.h"
+#include "launch/client/server.h"
 #include "worker/footprint.h"
 
 namespace baton::bench {
@@ -38,12 +39,11 @@ class OwnServer {
   /// Passes on to standard error all but the debug and info lines.
   void read_log();
   void take_line(std::string_view line);
-  bool has_ended();
 
   FileDescriptor log_;  // a file in memory, so that no line has to wake us, or wait for us
   off_t read_ = 0;
   std::string unfinished_line_;
-  pid_t pid_ = 0;  // 0 once it has been reaped
+  client::ChildServer child_;
   std::string url_;
   double start_seconds_ = 0;
   std::optional<Footprint> footprint_;

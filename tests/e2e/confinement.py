@@ -36,6 +36,14 @@ def on_presented_host(folder: Path, version: int, cores: int, memory: int) -> li
     return in_namespaces("--mount", first=" && ".join(binds))
 
 
+def with_presented_memory(folder: Path, memory: int) -> list[str]:
+    """Likewise for memory alone, and shown to the command's children too."""
+    (folder / "memory").mkdir()
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        (folder / name).write_text(f"{memory}\n")
+    return in_namespaces("--mount", first=f"mount --bind {folder} /sys/fs/cgroup")
+
+
 @contextlib.contextmanager
 def in_memory_cgroup(limit: int) -> Iterator[list[str]]:
     """The kernel enforces this limit. The cgroup lies inside our own, so our limits go on holding too."""

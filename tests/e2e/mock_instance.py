@@ -1,6 +1,7 @@
 """A stand-in for a server behind a router, which answers as a test tells it to."""
 
 import contextlib
+import json
 import socket
 import threading
 from collections.abc import Callable
@@ -37,7 +38,8 @@ class Call(BaseHTTPRequestHandler):
         }.items():
             self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(body)
+        if self.command != "HEAD":
+            self.wfile.write(body)
 
     def stream(self, *pieces: bytes) -> None:
         """Begins a stream of events. An empty piece ends it."""
@@ -67,10 +69,11 @@ class Call(BaseHTTPRequestHandler):
         if self.path == "/health":
             return self.reply(instance.health)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.body = body
         instance.seen.append(Seen(self.command, self.path, self.headers, body, self.client_address[1]))
         instance.answer(self)
 
-    do_POST = do_DELETE = do_GET
+    do_POST = do_HEAD = do_DELETE = do_GET
 
     def log_message(self, *_: Any) -> None:
         pass
@@ -93,3 +96,22 @@ class MockInstance(ThreadingHTTPServer):
     def __exit__(self, *_: object) -> None:
         self.shutdown()
         self.server_close()
+
+
+class MockApi(MockInstance):
+    """A server of the model "m", for a client. `answer` gets each POST and its JSON."""
+
+    request_queue_size = 512
+
+    def __init__(self, answer: Callable[[Call, Any], object], **model: object) -> None:
+        listing = json.dumps({"data": [{"id": "m", **model}]}).encode()
+        super().__init__(
+            lambda call: (
+                call.reply(200, listing) if call.command == "GET" else answer(call, json.loads(call.body))
+            )
+        )
+        self.url = f"http://{self.name}"
+
+    @property
+    def bodies(self) -> list[Any]:
+        return [json.loads(seen.body) for seen in self.seen if seen.method == "POST"]

@@ -15,6 +15,7 @@ _PACKAGES = {
     "spdlog": "libspdlog-dev",
     "ssl": "libssl-dev",
     "utf8proc": "libutf8proc-dev",
+    "yaml-cpp": "libyaml-cpp-dev",
     "zmq": "libzmq3-dev",
 }
 
