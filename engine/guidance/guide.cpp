@@ -105,7 +105,8 @@ bool Cursor::accept_at_start(Token token, std::string_view bytes) {
   }
   if (goes_on_with(std::string_view(open).substr(place_.tail.size()), bytes)) {
     place_.held.push_back(token);
-    if ((place_.tail += bytes).size() < open.size()) return true;
+    place_.tail += bytes;
+    if (place_.tail.size() < open.size()) return true;
     place_.phase = Phase::kReasoning;
     place_.tail.erase(0, open.size());
     return true;

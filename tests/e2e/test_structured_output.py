@@ -282,6 +282,12 @@ def test_equal_bits_with_drafts_that_still_help(serve, method):
     assert 0 < server.metric(ACCEPTED) < server.metric(DRAFTED)
 
 
+def test_an_ambiguous_grammar_has_slow_masks_and_the_bits_of_its_regex(serve):
+    server = serve(TARGET, *drafting(METHODS["mtp"]))
+    ask = functools.partial(generate, server, PROMPTS[:1], max_tokens=80, logit_bias={str(EOS): -100})
+    assert ask(guided_grammar="root ::= s\ns ::= s s | s s s | [a-z ]") == ask(guided_regex="[a-z ]+")
+
+
 def test_equal_bits_with_prefill_elsewhere():
     with start_pair(TARGET) as pair, pair.transfers("ipc"):
         assert_plain_bits(pair.front)
