@@ -9,7 +9,7 @@
 
 #include "common/cluster_key.h"
 #include "common/errors.h"
-#include "common/log.h"
+#include "common/observation.h"
 
 namespace baton {
 namespace {
@@ -153,6 +153,12 @@ int SpeculativeConfig::draft_limit() const {
   return method == "none" ? 0 : max_drafts.value_or(on_workers() ? 5 : 15);
 }
 
+void check_observability(const ObservabilityConfig& observability) {
+  log::parse_format(observability.log_format);
+  if (const double interval = observability.stats_interval_seconds; !(interval >= 0 && interval <= 1e6))
+    reject("--log-stats-interval is {}; expected 0 to 1000000", interval);
+}
+
 void Config::check() const {
   check_model(model);
   check_cache(cache);
@@ -169,6 +175,7 @@ void Config::check() const {
   for (const int size : graph.capture_sizes)
     check_range("a capture size in --graph-optimization-config", size, 1, 1 << 16);
   log::parse_level(log_level);
+  check_observability(observability);
   check_choice("--quantization", quantization.method,
                {"none", "wint8", "wint4", "awq", "compressed-tensors", "fp8", "gptq"});
   check_speculative(speculative);

@@ -9,6 +9,7 @@
 #include "engine/guidance/guide_maker.h"
 #include "engine/guidance/masker.h"
 #include "engine/inbox.h"
+#include "engine/metrics/monitor.h"
 #include "engine/recovery/recovery.h"
 #include "engine/request_check.h"
 #include "engine/speculation/speculator.h"
@@ -81,6 +82,7 @@ class Engine::Loop {
         limits(request_limits(config, *model, scheduling)),
         metrics(model->names.at(0), scheduling, limits.max_model_len),
         guides(config.output, *model, executor->info().program),
+        monitor(config, metrics, who, Clock::now()),
         seeds(seed_source(config.model.seed)),
         on_failure_(std::move(on_failure)),
         who_(who),
@@ -134,6 +136,7 @@ class Engine::Loop {
   const RequestLimits limits;
   EngineMetrics metrics;
   GuideMaker guides;
+  Monitor monitor;
   Inbox inbox{kMaxOpenChoices};
   std::mutex seeds_mutex;
   std::mt19937_64 seeds;
@@ -163,6 +166,7 @@ class Engine::Loop {
       failure = serve();
     }
     failed_ = failure.has_value();
+    if (failure) monitor.on_workers_lost(Clock::now());
     peers_->close();
     if (seat) seat->close();
     if (failure) {
@@ -191,12 +195,14 @@ class Engine::Loop {
         const std::optional<StepRequest> step = requests_.plan(Clock::now());
         if (!step) break;
         speculator_.on_submit(*step, Clock::now());
+        monitor.on_submit(*step, Clock::now());
         executor->submit(*step);
         peers_->on_step(*step, Clock::now());
         masker_.on_submit(*step);
         masker_.poll(Clock::now());
       }
       deliver();
+      monitor.poll(Clock::now());
       idle = in_flight == 0;
       if (idle || !waiting([&] { return executor->await_output(deadline()); })) continue;
       auto result = waiting([&] { return executor->collect(); });
@@ -215,6 +221,7 @@ class Engine::Loop {
   /// that arrive meanwhile wait in the inbox.
   std::optional<WorkerFailure> replace_workers(const WorkerFailure& first) {
     brief_until_ = Clock::now() + kBriefOutage;
+    monitor.on_workers_lost(Clock::now());
     masker_.reset();
     if (seat) seat->on_workers_lost(first);
     for (std::optional<WorkerFailure> failure = first; failure;) {
@@ -230,6 +237,7 @@ class Engine::Loop {
       if (stopping_.stop_requested()) return std::nullopt;
     }
     brief_until_ = Deadline::max();
+    monitor.on_workers_replaced();
     recovery_.on_replaced(executor->info(), Clock::now());
     peers_->on_workers_replaced(executor->info().pool);
     metrics.record_pool(scheduler_.limits());
@@ -238,6 +246,7 @@ class Engine::Loop {
 
   void commit(ModelRunnerOutput output) {
     const uint64_t step = output.step;
+    monitor.on_output(Clock::now());
     speculator_.on_output(output, Clock::now());
     const bool reported = !output.runs.empty() && step_callback();
     const StepTally tally = reported ? scheduler_.oldest_tally() : StepTally();
@@ -407,9 +416,9 @@ bool Engine::running() const { return loop_->running(); }
 bool Engine::healthy() const { return loop_->healthy(); }
 
 std::string Engine::metrics() const {
-  return loop_->metrics.render() + loop_->speculator().metrics() + loop_->recovery().metrics() +
-         loop_->guides.metrics() + loop_->masker().metrics() + loop_->peers().metrics() +
-         (loop_->seat ? loop_->seat->metrics() : "");
+  return loop_->metrics.render() + loop_->monitor.metrics() + loop_->speculator().metrics() +
+         loop_->recovery().metrics() + loop_->guides.metrics() + loop_->masker().metrics() +
+         loop_->peers().metrics() + (loop_->seat ? loop_->seat->metrics() : "");
 }
 
 }  // namespace baton

@@ -8,6 +8,8 @@
 #include <set>
 #include <utility>
 
+#include "engine/metrics/request_report.h"
+
 namespace baton {
 namespace {
 
@@ -40,6 +42,13 @@ std::string fault_of_edit(const std::vector<float>& logits, size_t asked) {
   const auto nan = std::ranges::find_if(logits, [](float logit) { return std::isnan(logit); });
   return nan == logits.end() ? ""
                              : fmt::format("the edited logits have NaN at index {}", nan - logits.begin());
+}
+
+/// That of the choice that has ended last.
+std::string_view outcome_of(const RequestUpdate& last) {
+  if (!last.error.empty()) return "error";
+  const auto finish = last.choices.empty() ? std::nullopt : last.choices.back().finish;
+  return finish == FinishReason::kAbort ? "abort" : finish == FinishReason::kLength ? "length" : "stop";
 }
 
 }  // namespace
@@ -80,7 +89,8 @@ void OpenRequests::add(Submission submission) {
                                    .steering = steering,
                                    .prompt_logits = request.prompt_logits,
                                    .output_logits = request.output_logits,
-                                   .guide = std::move(request.guide)},
+                                   .guide = std::move(request.guide),
+                                   .request_id = std::string(client_id(request.id))},
                                   choices);
   for (size_t i = 0; i < choices.size(); ++i) owners_[open.sequences[i]] = {&open, choices[i].index};
   for (size_t i = 0; i < choices.size() && !request.drafts.empty(); ++i) {
@@ -242,7 +252,15 @@ void OpenRequests::record(const Open& request, const RequestUpdate& update, Cloc
     if (!choice.finish) continue;
     metrics_.record_finish(request.timelines[choice.index], *choice.finish, request.lengths, now);
   }
-  if (!update.last || !update.error.empty()) return;
+  if (!update.last) return;
+  report({.id = request.id,
+          .outcome = outcome_of(update),
+          .cause = update.error,
+          .prompt_tokens = request.lengths.prompt,
+          .cached_tokens = update.cached_tokens,
+          .choices = request.timelines},
+         now);
+  if (!update.error.empty()) return;
   const int longest = std::ranges::max(request.timelines, {}, &ChoiceTimeline::tokens).tokens;
   metrics_.record_request(static_cast<int>(request.timelines.size()), longest, request.lengths);
 }

@@ -35,7 +35,7 @@ struct Delivery {
   std::shared_ptr<UpdateCallback> on_update;
 };
 
-/// It has no thread and does no I/O; the time is passed in.
+/// It has no thread and does no I/O but to log; the time is passed in.
 class OpenRequests {
  public:
   /// The two sizes are as in Pilot::Parts. Only requests for logits or beams need them.

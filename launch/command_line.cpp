@@ -8,7 +8,7 @@
 
 #include "common/cluster_key.h"
 #include "common/errors.h"
-#include "common/log.h"
+#include "common/observation.h"
 #include "launch/access_flags.h"
 #include "launch/config_file.h"
 #include "launch/flags.h"
@@ -361,6 +361,7 @@ Command read_command(const std::vector<std::string>& arguments, std::optional<in
     router.options.check();
     settle_access(router.access);
     log::parse_level(router.log_level);
+    check_observability(router.observability);
     return router;
   }
   if (bench.parsed()) {

@@ -28,6 +28,7 @@ struct ServeCommand {
   double drain_seconds = kDefaultDrainSeconds;           // see Shutdown::allow_drain
   std::vector<std::string> notes;                        // for the log, on the flags that have no effect
   std::function<void(const std::string& url)> on_ready;  // for a command that has started the server
+  bool log_requests = false;
 };
 
 struct RouterCommand {
@@ -35,6 +36,8 @@ struct RouterCommand {
   http::Access access;
   double drain_seconds = kDefaultDrainSeconds;
   std::string log_level = "info";
+  ObservabilityConfig observability;
+  bool log_requests = false;
 };
 
 struct BenchCommand {

@@ -5,6 +5,7 @@
 
 #include "common/errors.h"
 #include "launch/foreign_flags.h"
+#include "launch/observability_flags.h"
 
 namespace baton {
 namespace {
@@ -49,7 +50,6 @@ void add_server_flags(CLI::App& serve, ServeCommand& command) {
   flags.value("--data-parallel-size", "N", command.replicas, "Replicas behind this one port; also -dp [1]");
   flags.on_value("--router", "HOST:PORT", "A router to register with [none]",
                  [&](const auto& text) { command.router = router::Address::parse("--router", text); });
-  flags.value("--log-level", "LEVEL", command.config.log_level, "debug, info, warning or error [info]");
 }
 
 void add_sampling_flags(CLI::App& serve, ModelConfig& model) {
@@ -248,6 +248,7 @@ void add_serve_flags(CLI::App& serve, ServeCommand& command) {
   add_pooling_flags(serve, command.config.pooling);
   add_splitwise_flags(serve, command.config.splitwise);
   add_load_flags(serve, command);
+  add_observability_flags(serve, command, command.config.log_level, command.config.observability);
   add_foreign_flags(serve, command.notes);
 }
 
@@ -293,7 +294,7 @@ void add_router_flags(CLI::App& route, RouterCommand& command) {
               "How long a request waits while all instances are full; -1 is no limit [0]");
   add_drain_flags(flags, command.drain_seconds);
   flags.value("--seed", "N", options.seed, "Makes the seeds of unseeded requests repeat [random]");
-  flags.value("--log-level", "LEVEL", command.log_level, "debug, info, warning or error [info]");
+  add_observability_flags(route, command, command.log_level, command.observability);
 }
 
 }  // namespace baton

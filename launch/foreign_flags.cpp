@@ -45,8 +45,8 @@ constexpr ForeignFlag kFlags[] = {
      "a request may always bring a template, which can reach nothing but its own output"},
     {"--enable-request-id-headers", kSwitch, kNeedless, "replies always have X-Request-Id"},
     {"--enable-tokenizer-info-endpoint", kSwitch, kNeedless, "/tokenizer_info is always served"},
-    {"--disable-log-requests,--disable-uvicorn-access-log", kSwitch, kNeedless,
-     "--log-level says how much is logged"},
+    {"--disable-uvicorn-access-log", kSwitch, kNeedless, "--log-level says how much is logged"},
+    {"--max-log-len", kValue, kNeedless, "the log never has a prompt's text"},
     {"--uvicorn-log-level", kValue, kNeedless, "--log-level says how much is logged"},
     {"--disable-fastapi-docs", kSwitch, kNeedless, "there is no route /docs"},
 

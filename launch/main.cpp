@@ -38,6 +38,7 @@ int run(const RouterCommand& command) { return route(command); }
 int run(const BenchCommand& command) {
   ServeCommand server = command.server;
   server.config.log_level = "debug";
+  server.config.observability.log_format = "text";  // which the bench reads
   bench::run_bench(command.options, command.server.config, [&server] { return serve(server); });
   return 0;
 }

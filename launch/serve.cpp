@@ -5,7 +5,7 @@
 
 #include "common/cluster_key.h"
 #include "common/futex.h"
-#include "common/log.h"
+#include "common/observation.h"
 #include "launch/mpi/job.h"
 #include "launch/replica_set.h"
 #include "launch/router/registrar.h"
@@ -84,6 +84,8 @@ void start_with_ranks(mpi::Job& job, ReplicaSet& replicas, Config config, Shutdo
 void run_server(const ServeCommand& command, mpi::Job* job, Shutdown& shutdown) {
   const auto began = Clock::now();
   const Config& config = command.config;
+  log::set_requests_logged(command.log_requests);
+  set_up_timeline("engine", config);
   if (command.router && config.model.seed)
     log::warning("--seed has no effect on requests that come through the router; give it to 'baton router'");
   for (const std::string& note : command.notes) log::info("{}", note);
@@ -107,6 +109,8 @@ void run_server(const ServeCommand& command, mpi::Job* job, Shutdown& shutdown) 
 
 void run_router(const RouterCommand& command, Shutdown& shutdown) {
   const auto began = Clock::now();
+  log::set_requests_logged(command.log_requests);
+  if (!command.observability.timeline.empty()) timeline::start(command.observability.timeline, "router");
   http::Listener listener(command.options.host, command.options.port, command.access);
   warn_if_open_to_all(command.options.host, command.access);
   const std::string url = listener.url();
@@ -125,18 +129,19 @@ int run_to_end(const std::function<void(Shutdown&)>& run) {
   } catch (const std::exception& error) {
     fail(shutdown, error.what());
   }
+  timeline::flush();
   return shutdown.wait();
 }
 
 }  // namespace
 
 int serve(const ServeCommand& command) {
-  log::set_up("engine", log::parse_level(command.config.log_level));
+  set_up_log("engine", command.config);
   return run_to_end([&](Shutdown& shutdown) { run_server(command, nullptr, shutdown); });
 }
 
 int serve_job(const ServeCommand& command, ControlSocket rank_zero) {
-  log::set_up("engine", log::parse_level(command.config.log_level));
+  set_up_log("engine", command.config);
   return run_to_end([&](Shutdown& shutdown) {
     mpi::Job job(std::move(rank_zero), command.replicas, shutdown.token());
     run_server(command, &job, shutdown);
@@ -145,6 +150,7 @@ int serve_job(const ServeCommand& command, ControlSocket rank_zero) {
 
 int route(const RouterCommand& command) {
   log::set_up("router", log::parse_level(command.log_level));
+  log::set_format(log::parse_format(command.observability.log_format));
   return run_to_end([&](Shutdown& shutdown) { run_router(command, shutdown); });
 }
 

@@ -35,6 +35,9 @@ std::shared_ptr<const ServedModel> read_model(const Config& config, const std::f
 
 Config settle(Config config, const ServedModel& model) {
   if (config.splitwise.enabled()) config.splitwise.host = resolve_address(config.splitwise.host);
+  // A worker may start in another directory.
+  if (std::string& timeline = config.observability.timeline; !timeline.empty())
+    timeline = std::filesystem::absolute(timeline);
   config.model.max_model_len = model.max_model_len;
   config.pooling.runner = model.pooling ? "pooling" : "generate";
   if (config.speculative.on_workers()) config.speculative.size = drafter_size(config, model.spec);

@@ -73,9 +73,11 @@ void InboundLink::take_shipment(Receiver& receiver, TransferProtocol protocol) {
       if (!visit.lease || !visit.lease->unused_after) continue;
       while (!visit.lease->unused_after->wait(rank_.next_sign_of_life())) link_.hold_on();
     }
+    const Clock::time_point began = Clock::now();
     link_.send(verdicts);
     const Pieces pieces(rank_.cache, shipment, blocks);
     fill(receiver, pieces, visits);
+    trace_shipment("receive KV", began, shipment, pieces, protocol);
     // What counts as arrived must be acknowledged, or the sender would bring it twice.
     leases_.disarm(visits);
     if (closed_) throw LinkLost("the link was closed to fence a lease");

@@ -106,6 +106,7 @@ void OutboundLink::deliver(Consignment& consignment) {
 
 void OutboundLink::ship(const Consignment& consignment) {
   const std::vector<Consignment::Item>& items = consignment.items;
+  const Clock::time_point began = Clock::now();
   Shipment shipment;
   for (const Consignment::Item& item : items) shipment.push_back(item.parcel);
   link_->send(shipment);
@@ -128,6 +129,7 @@ void OutboundLink::ship(const Consignment& consignment) {
   }
 
   const Verdicts received = hear_verdicts(items.size());
+  trace_shipment("send KV", began, shipment, pieces, protocol_);
   for (size_t i = 0; i < items.size(); ++i) {
     if (!admitted[i].empty()) continue;
     if (received[i].empty()) {

@@ -1,6 +1,9 @@
 #include "cache_manager/transfer/shipment.h"
 
 #include <algorithm>
+#include <numeric>
+
+#include "common/timeline.h"
 
 namespace baton::transfer {
 
@@ -16,6 +19,17 @@ Pieces::Pieces(const RankCache& cache, const Shipment& shipment,
       parcel_bytes[p] += total_bytes(extents.back());
     }
   }
+}
+
+void trace_shipment(std::string_view name, Clock::time_point began, const Shipment& shipment,
+                    const Pieces& pieces, TransferProtocol protocol) {
+  if (!timeline::enabled()) return;
+  Json::Array leases;
+  for (const Parcel& parcel : shipment) leases.emplace_back(parcel.lease.number);
+  timeline::flight(name, began,
+                   {{"protocol", kTransferProtocolNames.at(static_cast<size_t>(protocol))},
+                    {"bytes", std::reduce(pieces.parcel_bytes.begin(), pieces.parcel_bytes.end())},
+                    {"leases", std::move(leases)}});
 }
 
 void count_bytes(TransferReport& report, TransferProtocol protocol, uint64_t bytes) {

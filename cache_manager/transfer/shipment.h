@@ -9,6 +9,7 @@
 
 #include "cache_manager/transfer/reshard.h"
 #include "comm/kv_transfer_wire.h"
+#include "common/futex.h"
 
 namespace baton::transfer {
 
@@ -38,6 +39,10 @@ struct Pieces {
   std::vector<int> layer, parcel;      // of each piece
   std::vector<uint64_t> parcel_bytes;  // by parcel
 };
+
+/// Puts a shipment that has just been moved in the timeline, if there is one.
+void trace_shipment(std::string_view name, Clock::time_point began, const Shipment& shipment,
+                    const Pieces& pieces, TransferProtocol protocol);
 
 /// What a rank's report of a lease will say, so far.
 void count_bytes(TransferReport& report, TransferProtocol protocol, uint64_t bytes);

@@ -16,6 +16,7 @@
 #include "engine/http/openai/embeddings.h"
 #include "engine/http/openai/model_routes.h"
 #include "engine/http/openai/requests.h"
+#include "engine/http/page/page.h"
 #include "engine/http/responses/responses.h"
 #include "engine/http/transport/routes.h"
 
@@ -120,6 +121,7 @@ class Front {
     routes.add("GET", "/health", health);
     routes.add("GET", "/ping", health);
     routes.add("POST", "/ping", health);
+    add_page(routes);
     if (control_) control_->add_to(routes);
     return routes;
   }

@@ -1,1 +1,1 @@
-baton_library(baton_metrics SOURCES engine_metrics.cpp registry.cpp PUBLIC baton_scheduler)
+baton_library(baton_metrics SOURCES engine_metrics.cpp monitor.cpp registry.cpp request_report.cpp PUBLIC baton_scheduler)

@@ -84,6 +84,15 @@ std::string EngineMetrics::render() const {
   return registry_.render() + pool_info_;
 }
 
+EngineMetrics::Totals EngineMetrics::totals() const {
+  return {.load = {static_cast<int>(running_->get()), static_cast<int>(waiting_->get()), cache_usage_->get()},
+          .prompt_tokens = prompt_tokens_->get(),
+          .generation_tokens = generation_tokens_->get(),
+          .prefix_queries = prefix_queries_->get(),
+          .prefix_hits = prefix_hits_->get(),
+          .preemptions = preemptions_->get()};
+}
+
 void EngineMetrics::record_pool(const SchedulerLimits& limits) {
   blocks_ = limits.pool.blocks;
   const metrics::Labels pool{{"block_size", std::to_string(limits.pool.block_size)},

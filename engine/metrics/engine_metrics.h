@@ -38,6 +38,20 @@ class EngineMetrics {
   /// Once for each request, when its last choice has finished.
   void record_request(int choices, int longest_output, Lengths lengths);
 
+  struct Load {
+    int running = 0, waiting = 0;
+    double cache_usage = 0;
+
+    bool operator==(const Load&) const = default;
+  };
+  struct Totals {
+    Load load;
+    double prompt_tokens = 0, generation_tokens = 0, prefix_queries = 0, prefix_hits = 0, preemptions = 0;
+
+    bool operator==(const Totals&) const = default;
+  };
+  Totals totals() const;
+
   std::string render() const;
 
  private:

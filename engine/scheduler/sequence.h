@@ -45,6 +45,7 @@ struct Job {
   bool output_logits = false;  // each run that samples from the model's logits returns them
   /// Its runs that sample are masked. The masks, and not the workers, then enforce min_tokens.
   std::shared_ptr<const Guide> guide;
+  std::string request_id;  // for the logs and timelines of a transfer
 
   Lengths lengths() const { return {static_cast<int>(prompt.size()), max_output}; }
 };

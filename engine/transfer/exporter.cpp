@@ -6,6 +6,7 @@
 #include "common/cluster_key.h"
 #include "common/errors.h"
 #include "common/log.h"
+#include "engine/metrics/request_report.h"
 
 namespace baton {
 namespace {
@@ -38,7 +39,7 @@ void Exporter::on_message(PeerId peer, std::string_view bytes, Clock::time_point
     Export* job = find(peer, cancel->lease);
     if (!job) return;
     if (cancel->fallback) context_.metrics.record_fallback(*cancel->fallback);
-    forget(*job);
+    forget(*job, "cancelled");
   } else if (auto* renewal = std::get_if<peer::Renewal>(&message)) {
     renew(peer, std::move(*renewal), now);
   } else {
@@ -105,10 +106,11 @@ void Exporter::accept(PeerId peer, Link& link, peer::Order order, Clock::time_po
   if (exports_.contains(lease))
     reject("malformed message: another connection has ordered lease {}", order.lease);
   link.last_lease = order.lease;
+  const int prompt = static_cast<int>(order.prompt.size());
   if (const std::string objection = objection_to(order, link); !objection.empty()) {
+    report(EndedTransfer{order.request_id, "refused", true, order.lease, prompt, now});
     return refuse(peer, order.lease, Fallback::kRefused, objection);
   }
-  const int prompt = static_cast<int>(order.prompt.size());
   Job job{.prompt = std::move(order.prompt),
           .sampling = {.prompt_logprobs = order.prompt_logprobs},
           .priority = order.priority,
@@ -122,7 +124,9 @@ void Exporter::accept(PeerId peer, Link& link, peer::Order order, Clock::time_po
                      .prompt = prompt,
                      .first_block = order.first_block,
                      .unscored = order.prompt_logprobs ? prompt - 1 : 0,
-                     .expires = now + context_.settings.timeout()};
+                     .expires = now + context_.settings.timeout(),
+                     .request_id = std::move(order.request_id),
+                     .ordered = now};
 }
 
 void Exporter::renew(PeerId peer, peer::Renewal renewal, Clock::time_point now) {
@@ -193,7 +197,7 @@ void Exporter::complete_if_whole(Export& job, Clock::time_point now) {
   context_.engine_metrics.record_prompt(job.prompt);
   const int cached_tokens = context_.scheduler.complete_export(job.id);
   context_.send(job.peer, peer::Done{job.lease.number, cached_tokens, std::move(job.scores)});
-  forget(job);
+  forget(job, "done");
 }
 
 void Exporter::tick(Clock::time_point now) {
@@ -238,10 +242,11 @@ void Exporter::refuse(PeerId peer, uint64_t number, Fallback reason, const std::
 
 void Exporter::fail(Export& job, Fallback reason, const std::string& cause) {
   refuse(job.peer, job.lease.number, reason, cause);
-  forget(job);
+  forget(job, peer::kFallbackNames.at(static_cast<size_t>(reason)));
 }
 
-void Exporter::forget(Export& job) {
+void Exporter::forget(Export& job, std::string_view outcome) {
+  report(EndedTransfer{job.request_id, outcome, true, job.lease.number, job.prompt, job.ordered});
   context_.scheduler.finish(job.id);
   by_sequence_.erase(job.id);
   exports_.erase(LeaseId{job.lease});

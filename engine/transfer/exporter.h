@@ -64,6 +64,8 @@ class Exporter {
     std::optional<Clock::time_point> first_send;
     std::optional<uint64_t> last_step;  // the one that has its last send
     std::set<int> reported;             // ranks
+    std::string request_id;
+    Clock::time_point ordered;
   };
 
   void greet(PeerId peer, Link& link, std::string_view bytes);
@@ -77,7 +79,7 @@ class Exporter {
   void complete_if_whole(Export& job, Clock::time_point now);
   void refuse(PeerId peer, uint64_t number, peer::Fallback reason, const std::string& cause);
   void fail(Export& job, peer::Fallback reason, const std::string& cause);
-  void forget(Export& job);
+  void forget(Export& job, std::string_view outcome);
 
   const TransferContext& context_;
   std::map<PeerId, Link> links_;

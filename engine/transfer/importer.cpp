@@ -5,6 +5,7 @@
 #include "common/address.h"
 #include "common/errors.h"
 #include "common/log.h"
+#include "engine/metrics/request_report.h"
 
 namespace baton {
 namespace {
@@ -15,6 +16,15 @@ using peer::Fallback;
 constexpr int kRenewalsPerTimeout = 4;
 
 std::string name_of(const PeerAddress& address) { return host_and_port(address.host, address.port); }
+
+void report_import(const Import& import, Clock::time_point granted, std::string_view outcome) {
+  const Job& job = import.family->job;
+  report(EndedTransfer{.id = job.request_id,
+                       .outcome = outcome,
+                       .lease = import.lease.number,
+                       .prompt_tokens = job.lengths().prompt,
+                       .began = granted});
+}
 
 }  // namespace
 
@@ -55,13 +65,14 @@ void Importer::order(Lease& lease, Link& link, Clock::time_point now) {
   if (!link.pairing->mismatch.empty()) return fall_back(lease, Fallback::kMismatch, link.pairing->mismatch);
   const Import& import = lease.import;
   const Job& job = import.family->job;
-  std::string message = peer::encode(
-      peer::Order{.lease = import.lease.number,
-                  .first_block = import.first_block,
-                  .prompt = job.prompt,
-                  .cache_salt = job.cache_salt,
-                  .priority = job.priority,
-                  .prompt_logprobs = import.scores ? job.sampling.prompt_logprobs : std::nullopt});
+  std::string message =
+      peer::encode(peer::Order{.lease = import.lease.number,
+                               .first_block = import.first_block,
+                               .prompt = job.prompt,
+                               .cache_salt = job.cache_salt,
+                               .priority = job.priority,
+                               .prompt_logprobs = import.scores ? job.sampling.prompt_logprobs : std::nullopt,
+                               .request_id = job.request_id.substr(0, peer::kMaxRequestIdBytes)});
   if (message.size() > context_.settings.max_message_bytes) {
     return fall_back(lease, Fallback::kRefused, "the prompt and its cache_salt are too long for a message");
   }
@@ -75,6 +86,7 @@ void Importer::order(Lease& lease, Link& link, Clock::time_point now) {
 void Importer::revoke(LeaseId lease) {
   const auto found = leases_.find(lease.number);
   if (found == leases_.end()) return;
+  report_import(found->second.import, found->second.granted, "cancelled");
   cancel(found->second, std::nullopt);
   leases_.erase(found);
 }
@@ -158,6 +170,7 @@ void Importer::complete_if_whole(Lease& lease, Clock::time_point now) {
   const int tokens = import.family->job.lengths().shared_positions() -
                      import.first_block * context_.settings.self.pool.block_size;
   context_.metrics.record_transfer(tokens, now - lease.granted, lease.crossing);
+  report_import(import, lease.granted, "done");
   arrivals_.push_back(context_.scheduler.complete_import(import.id, std::move(lease.done->prompt_logprobs),
                                                          lease.done->cached_tokens));
   leases_.erase(leases_.find(import.lease.number));
@@ -234,6 +247,7 @@ void Importer::fall_back(Lease& lease, Fallback reason, const std::string& cause
   log::warning("computing a prompt here, not at {} ({}): {}", lease.source,
                peer::kFallbackNames.at(static_cast<size_t>(reason)), cause);
   context_.metrics.record_fallback(reason);
+  report_import(lease.import, lease.granted, peer::kFallbackNames.at(static_cast<size_t>(reason)));
   cancel(lease, reason);
   context_.scheduler.fall_back(lease.import.id);
   leases_.erase(leases_.find(lease.import.lease.number));

@@ -12,7 +12,7 @@ namespace baton::peer {
 
 BATON_WIRE_FIELDS(Hello, role, host, timeout_ms, weights, dtype, quantization, architecture, numerics_id,
                   logprobs_mode, pool)
-BATON_WIRE_FIELDS(Order, lease, first_block, prompt, cache_salt, priority, prompt_logprobs)
+BATON_WIRE_FIELDS(Order, lease, first_block, prompt, cache_salt, priority, prompt_logprobs, request_id)
 BATON_WIRE_FIELDS(Cancel, lease, fallback)
 BATON_WIRE_FIELDS(Renewal, leases)
 BATON_WIRE_FIELDS(Done, lease, cached_tokens, prompt_logprobs)
@@ -76,6 +76,7 @@ void check(const Order& order) {
   require(order.lease > 0, "a lease has the number 0");
   require(order.first_block >= 0, "the first block is negative");
   require(order.prompt_logprobs.value_or(0) >= 0, "prompt_logprobs is negative");
+  require(order.request_id.size() <= kMaxRequestIdBytes, "the request id is too long");
 }
 
 void check(const Cancel& cancel) {

@@ -13,7 +13,8 @@
 
 namespace baton::peer {
 
-inline constexpr int kVersion = 2;
+inline constexpr int kVersion = 3;
+inline constexpr size_t kMaxRequestIdBytes = 256;
 
 /// Why a decode instance computes a prompt itself.
 enum class Fallback : uint8_t { kUnreachable, kMismatch, kRefused, kTimeout, kTransferError, kMalformed };
@@ -42,6 +43,7 @@ struct Order {
   std::string cache_salt;
   int64_t priority = 0;
   std::optional<int> prompt_logprobs;
+  std::string request_id;  // only to be logged
 };
 
 struct Cancel {

@@ -6,7 +6,7 @@
 
 #include <future>
 
-#include "common/log.h"
+#include "common/observation.h"
 #include "engine/weights/weight_control.h"
 #include "launch/command_line.h"
 #include "launch/library/boundary.h"
@@ -42,6 +42,8 @@ Config read_flags(const EngineOrder& order) {
   if (serve->replicas != 1) refuse("--data-parallel-size");
   if (serve->router) refuse("--router");
   if (serve->config.splitwise.enabled()) refuse("--splitwise-role");
+  set_up_log("engine", serve->config);
+  log::set_requests_logged(serve->log_requests);
   for (const std::string& note : serve->notes) log::info("{}", note);
   return serve->config;
 }
@@ -79,6 +81,7 @@ struct LocalEngine::Parts {
   Parts() = default;
   ~Parts() {
     if (control) control->close();
+    timeline::flush();
   }
 
   void start(const EngineOrder& order, const Config& asked, const fs::path& program) {
@@ -124,7 +127,7 @@ LocalEngine::LocalEngine(EngineOrder order, const StartOptions& options) : parts
   fill_standard_descriptors();
   const Config asked = at_boundary([&] { return read_flags(order); });
   const fs::path program = at_boundary([&] { return find_worker_program(options); });
-  log::set_up("engine", log::parse_level(asked.log_level));
+  at_boundary([&] { set_up_timeline("engine", asked); });
 
   const auto start =
       std::make_shared<std::packaged_task<void()>>([parts = parts_.get(), order = std::move(order), asked,

@@ -12,6 +12,7 @@
 #include "comm/spread_collectives.h"
 #include "common/errors.h"
 #include "common/log.h"
+#include "common/observation.h"
 #include "common/placement.h"
 #include "launch/mpi/file_digests.h"
 #include "launch/mpi/launcher.h"
@@ -74,7 +75,7 @@ class Joining {
     answer([] { return digest_file("/proc/self/exe"); });
 
     config_ = Config::from_json(Json::parse(hear()));
-    log::set_up(fmt::format("rank {}", rank_), log::parse_level(config_.log_level));
+    set_up_log(fmt::format("rank {}", rank_), config_);
     const int host = world_.first_on_host();
     const std::vector<Answer> cards = answer([&] { return wire::encode(describe_self(host)); });
 

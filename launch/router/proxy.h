@@ -18,6 +18,7 @@ struct ProxiedRequest {
   UpstreamRequest request;
   std::optional<PromptKey> prompt;
   Clock::time_point arrival;
+  std::string id;  // the one that its instances will use
 };
 
 /// Only the server's I/O thread may use it.
@@ -37,6 +38,9 @@ class Proxy {
  private:
   class Relay;
 
+  /// Counts a request that has ended, and puts it in the log and the timeline if it has a prompt.
+  void record(const ProxiedRequest& request, metrics::Value& outcome, int status, const std::string& instance,
+              int attempts);
   /// Whether an instance that takes handovers is registered, healthy or not.
   bool expects_server() const;
 

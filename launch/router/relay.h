@@ -64,7 +64,8 @@ class Proxy::Relay final : public ReplySink, public std::enable_shared_from_this
   void give_up(const http::Error& error);
   void release(InstancePtr& instance) const;
   void end_attempt();
-  void finish(metrics::Value& outcome);
+  /// `status` is the client's, or that of a stream's error; 0 if it has hung up.
+  void finish(metrics::Value& outcome, int status = 0);
 
   // relay_answers.cpp: what comes back.
   /// Whether the status says more about the instance than about the request.
@@ -92,7 +93,8 @@ class Proxy::Relay final : public ReplySink, public std::enable_shared_from_this
   InstancePtr author_;  // of the last token in a frame
   std::optional<http::Error> last_loss_;
   std::optional<Deadline> wait_ends_;
-  bool placed_ = false;
+  int attempts_ = 0;
+  std::string last_instance_;
   bool accepted_ = false;  // an instance has answered with frames
   bool finished_ = false;
 };

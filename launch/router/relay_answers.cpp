@@ -147,7 +147,7 @@ void Proxy::Relay::pass_on(std::string_view bytes) {
 void Proxy::Relay::complete(int status, std::string_view last_bytes) {
   time_first_byte();
   client_.end(status, last_bytes);
-  finish(status == 429 ? metrics_.refused : metrics_.answered);
+  finish(status == 429 ? metrics_.refused : metrics_.answered, status);
 }
 
 void Proxy::Relay::time_first_byte() {

@@ -64,7 +64,8 @@ Placement Proxy::Relay::next_placement() const {
 }
 
 void Proxy::Relay::attempt(const Placement& placement) {
-  if (std::exchange(placed_, true)) metrics_.retries.add(1);
+  if (++attempts_ > 1) metrics_.retries.add(1);
+  last_instance_ = placement.server->about.name();
   const Registration& server = tried_.emplace_back(placement.server)->about;
   attempt_ = {.server = placement.server,
               .prefill = placement.prefill,
@@ -184,8 +185,9 @@ void Proxy::Relay::look_again_after(std::chrono::milliseconds delay) {
 
 void Proxy::Relay::give_up(const http::Error& error) {
   log::debug("{} {}: {}", sent_.request.method, sent_.request.target, error.what());
+  client_.exchange().set_header("X-Request-Id", sent_.id);
   client_.fail(error, attempt_.within_event || journal_.within_reply());
-  finish(placed_ ? metrics_.failed : metrics_.unplaced);
+  finish(attempts_ > 0 ? metrics_.failed : metrics_.unplaced, error.status());
 }
 
 void Proxy::Relay::release(InstancePtr& instance) const {
@@ -199,13 +201,13 @@ void Proxy::Relay::end_attempt() {
   release(attempt_.server);
 }
 
-void Proxy::Relay::finish(metrics::Value& outcome) {
+void Proxy::Relay::finish(metrics::Value& outcome, int status) {
   if (std::exchange(finished_, true)) return;
   proxy_.relays_.erase(shared_from_this());
   proxy_.budget_.give_back(sent_.request.body->size());
   journal_.clear();
   end_attempt();
-  outcome.add(1);
+  proxy_.record(sent_, outcome, status, last_instance_, attempts_);
 }
 
 }  // namespace baton::router

@@ -1,9 +1,11 @@
 #include "launch/router/router.h"
 
+#include "engine/http/page/page.h"
 #include "engine/http/transport/handover_wire.h"
 #include "engine/http/transport/routes.h"
 #include "engine/http/transport/work_pool.h"
 #include "launch/router/admission.h"
+#include "launch/router/instance_metrics.h"
 #include "launch/router/proxy.h"
 #include "launch/router/request_body.h"
 
@@ -14,6 +16,8 @@ using ExchangePtr = std::shared_ptr<http::Exchange>;
 
 // Reading a larger body would hold up every stream, so it is done on the pool.
 constexpr size_t kLightBodyBytes = size_t{64} << 10;
+// Of a request id that is made here, and of one that an instance takes.
+constexpr size_t kIdBytes = 32, kMaxIdBytes = 256;
 constexpr int kPoolThreads = 2;
 constexpr size_t kPoolBytes = size_t{256} << 20;
 
@@ -96,12 +100,17 @@ class Router::Front {
     routes.add("GET", "/health", alive);
     routes.add("GET", "/ping", alive);
     routes.add("POST", "/ping", alive);
-    routes.add("GET", "/metrics", [this](const http::Message&, const ExchangePtr& exchange) {
+    routes.add("GET", "/metrics", [this](const http::Message& message, const ExchangePtr& exchange) {
+      if (constexpr std::string_view kKey = "instance="; message.query.starts_with(kKey)) {
+        return pass_on_metrics(message.query.substr(kKey.size()), core_->roster, core_->upstream,
+                               Seconds(options_.health_timeout_seconds), exchange);
+      }
       const std::string engines = replicas_ ? merge_engine_metrics(replicas_->metrics()) : "";
       core_->metrics.kept_bytes.set(static_cast<double>(core_->proxy.kept_bytes()));
       exchange->reply(200, "text/plain; version=0.0.4; charset=utf-8",
                       engines + core_->metrics.render(core_->roster.instances()));
     });
+    add_page(routes);
     if (!replicas_) add_fleet_routes(routes);
     routes.otherwise([this](http::Message message, const ExchangePtr& exchange) {
       forward(std::move(message), exchange);
@@ -158,17 +167,22 @@ class Router::Front {
     if (replicas_) message.headers[http::kLocalAddressHeader] = message.local_address;
     if (!replicas_) message.headers.erase(http::handover::kHeader);
     std::optional<PromptKey> prompt;
+    std::string id(message.header("x-request-id"));
     if (const std::optional<Json> body = parse_object(message.body)) {
       prompt = read_prompt_key(message.path, *body, seed_);
+      if (const Json& named = (*body)["request_id"]; id.empty() && named.is_string()) id = named.as_string();
       if (!replicas_) message.body = without_internal_fields(std::move(message.body), *body);
     }
+    if (id.empty()) id = message.headers["x-request-id"] = random_nonce().substr(0, kIdBytes);
+    id.resize(std::min(id.size(), kMaxIdBytes));
     return {.request = {.method =
                             message.method == "HEAD" ? "GET" : message.method,  // the exchange drops the body
                         .target = message.query.empty() ? message.path : message.path + '?' + message.query,
                         .headers = end_to_end(std::move(message.headers)),
                         .body = std::make_shared<const std::string>(std::move(message.body))},
             .prompt = std::move(prompt),
-            .arrival = arrival};
+            .arrival = arrival,
+            .id = std::move(id)};
   }
 
   const Options options_;

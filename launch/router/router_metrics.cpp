@@ -57,6 +57,13 @@ RouterMetrics::RouterMetrics()
                                              {0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5,
                                               0.75, 1, 2.5, 5, 10, 20, 40, 160, 640})) {}
 
+std::string_view RouterMetrics::name_of_outcome(const metrics::Value& outcome) const {
+  if (&outcome == &answered) return "answered";
+  if (&outcome == &hung_up) return "hung_up";
+  if (&outcome == &unplaced) return "no_instance";
+  return &outcome == &refused ? "refused" : "failed";
+}
+
 std::string RouterMetrics::render(std::span<const InstancePtr> instances) const {
   metrics::Registry now;
   for (const Role role : kRoles) {

@@ -16,6 +16,8 @@ class RouterMetrics {
   RouterMetrics();
   /// Prometheus text, with the series of the instances that there are now.
   std::string render(std::span<const InstancePtr> instances) const;
+  /// The label of one of the next five.
+  std::string_view name_of_outcome(const metrics::Value& outcome) const;
 
   metrics::Value &answered, &hung_up, &failed, &unplaced, &refused;  // how requests ended
   metrics::Value &retries, &without_prefill, &crossings, &prompt_bytes, &matched_bytes;

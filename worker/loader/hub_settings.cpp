@@ -8,6 +8,7 @@
 #include <initializer_list>
 
 #include "common/files.h"
+#include "common/log_events.h"
 
 namespace baton {
 namespace {
@@ -53,6 +54,7 @@ std::string read_token(const fs::path& home) {
 HubSettings::Progress choose_progress() {
   using enum HubSettings::Progress;
   const std::string disable = variable({"HF_HUB_DISABLE_PROGRESS_BARS"});
+  if (log::format() == log::Format::kJson) return is_true(disable) ? kNone : kLines;
   if (!disable.empty()) return is_true(disable) ? kNone : kBar;
   return ::isatty(STDERR_FILENO) == 1 ? kBar : kLines;
 }

@@ -5,6 +5,7 @@
 #include "comm/control_socket.h"
 #include "comm/step_codec.h"
 #include "common/errors.h"
+#include "common/timeline.h"
 
 namespace baton {
 namespace {
@@ -18,7 +19,7 @@ constexpr auto kSpin = 200us;
 Deadline idle_deadline() { return Clock::now() + 1h; }
 
 /// Counts each arrival at an exchange as progress. By layers alone, a rank that hangs inside one would tie
-/// with those that wait for it.
+/// with those that wait for it. It also puts the exchange in the timeline.
 class CountingCollectives final : public Collectives {
  public:
   CountingCollectives(std::unique_ptr<Collectives> inner, Futex& progress)
@@ -31,13 +32,22 @@ class CountingCollectives final : public Collectives {
   }
   void all_gather(const Tensor& staged, Split split) override {
     progress_.add(1);
+    if (!timeline::enabled() || size() == 1) return inner_->all_gather(staged, split);
+    const Clock::time_point began = Clock::now();
     inner_->all_gather(staged, split);
+    timeline::span("exchange", began);
   }
 
  private:
   std::unique_ptr<Collectives> inner_;
   Futex& progress_;
 };
+
+void trace_step(const StepRequest& step, Clock::time_point began) {
+  size_t rows = 0;
+  for (const Run& run : step.runs) rows += run.count + run.drafts.size() + run.guesses;
+  timeline::span("step", began, {{"step", step.id}, {"sequences", step.runs.size()}, {"rows", rows}});
+}
 
 }  // namespace
 
@@ -100,6 +110,7 @@ void Worker::run_step() {
     });
   }
   const StepRequest step = *std::exchange(next_step_, {});
+  const Clock::time_point began = Clock::now();
   bool masks_due = std::ranges::any_of(step.runs, &Run::masked);
   const auto await_masks = [&] {
     BATON_CHECK(std::exchange(masks_due, false));
@@ -115,6 +126,7 @@ void Worker::run_step() {
                                                                  .peek_next = [this] { return peek_next(); },
                                                                  .send_preview = answer});
   if (masks_due) await_masks();  // every rank gets them, also one that had no use for them
+  if (timeline::enabled()) trace_step(step, began);
   answer(output);
   progress_.add(1);
 }

@@ -7,7 +7,7 @@
 
 #include "comm/shm_collectives.h"
 #include "common/errors.h"
-#include "common/log.h"
+#include "common/observation.h"
 #include "kernels/plugin.h"
 #include "worker/process/local_line.h"
 
@@ -34,6 +34,16 @@ void tie_life_to_engine() {
   std::signal(SIGPIPE, SIG_IGN);
 }
 
+void observe_rank(int rank, const Config& config) {
+  const std::string name = fmt::format("rank {}", rank);
+  set_up_log(name, config);
+  try {
+    set_up_timeline(name, config);
+  } catch (const InputError& error) {  // the engine could open it, perhaps on another host
+    log::warning("{}; this rank records nothing", error.what());
+  }
+}
+
 [[noreturn]] void work(EngineLine& line, int rank, const CollectivesFactory& join_ranks,
                        const RunnerFactory& make_runner) {
   const WorkerSetup sent = line.await_setup();
@@ -44,7 +54,7 @@ void tie_life_to_engine() {
                           .memory_budget = sent.memory_budget,
                           .cores = sent.cores,
                           .host = sent.host};
-  log::set_up(fmt::format("rank {}", rank), log::parse_level(setup.config.log_level));
+  observe_rank(rank, setup.config);
   Worker worker(setup, line, join_ranks(setup.config), make_runner);
   line.report(worker.load());
   const auto [blocks, epoch] = line.await_cache_order();

@@ -356,7 +356,7 @@ TEST_F(Protocol, AMismatchIsNamedAndAnotherNumericsIdIsCounted) {
     expect_one_fallback("mismatch");
   }
   EXPECT_EQ(pair_with("BTNP\x07 anything", decode->hello(), Side::kDecode, "").mismatch,
-            "protocol version: 7 at prefill and 2 at decode");
+            "protocol version: 7 at prefill and 3 at decode");
 
   prefill_setup.adjust = [](TransferSettings& settings) { settings.self.numerics_id = "other"; };
   start();
@@ -406,6 +406,8 @@ TEST_F(Protocol, AMalformedMessageToPrefillClosesThatConnectionAndNothingElse) {
       {greeting, peer::encode(peer::Order{1, 1 << 30, {1, 2}})},
       {greeting, peer::encode(peer::Order{1, 0, {1, kFleetVocabulary}})},
       {greeting, peer::encode(peer::Order{.lease = 1, .prompt = {1, 2}, .prompt_logprobs = -1})},
+      {greeting,
+       peer::encode(peer::Order{.lease = 1, .prompt = {1, 2}, .request_id = std::string(257, 'x')})},
       {greeting, peer::encode(peer::Cancel{1, peer::Fallback{99}})},
       {greeting, peer::encode(peer::Done{1})},
       {peer::encode(decode->hello()), order}};  // names a lease of another connection
