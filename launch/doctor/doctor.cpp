@@ -156,10 +156,9 @@ int run_doctor(const DoctorCommand& command) {
   exam.run("mpi", kWarning, "Install MPI again. Only mpirun and srun need it.", check_mpi);
 
   if (!server.config.model.model.empty()) {
-    exam.run(
-        "model", kProblem,
-        "baton serve would stop here too. docs/models.md lists what baton runs, and how it reaches the hub.",
-        [&] { return check_model(server, gpus); });
+    exam.run("model", kProblem,
+             "Mend that before serving. docs/models.md lists what baton runs, and how it reaches the hub.",
+             [&] { return check_model(server, gpus); });
   }
   return exam.conclude();
 }

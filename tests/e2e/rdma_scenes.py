@@ -1,5 +1,6 @@
 """What test_rdma.py runs in tests/softroce-vm. Emulation is slow, so all of it is small."""
 
+import json
 import re
 import signal
 import subprocess
@@ -38,6 +39,17 @@ def run_program(name: str, *arguments: str) -> None:
 @scene
 def the_manager() -> None:
     run_program("rdma_verbs_test")
+
+
+@scene
+def the_doctor() -> None:
+    unprivileged = ["prlimit", "--memlock=65536", "setpriv", "--bounding-set=-ipc_lock"]
+    command = [*unprivileged, str(BATON), "doctor", "--json", "--device", "cpu"]
+    findings = json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)["findings"]
+    (rdma,) = (finding for finding in findings if finding["topic"] == "rdma")
+    print(rdma)
+    assert rdma["status"] == "warning" and "ulimit -l" in rdma["advice"]
+    assert "would use rxe0 port 1" in rdma["text"] and rdma["facts"]["ports"][0]["active"]
 
 
 @scene

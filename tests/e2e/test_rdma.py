@@ -14,9 +14,12 @@ from server import refusal
 from stage import Stage
 
 without_rdma = pytest.mark.skipif(any(Path("/sys/class/infiniband").glob("*")), reason="this host has RDMA")
-# Simulated GPUs in an emulated machine take longer than all the rest together.
+# In an emulated machine these take longer than all the rest together.
+SLOW = ("gpus", "doctor")
 SCENES = [
-    name for name in names_in("rdma_scenes") if "gpus" not in name or os.environ.get("BATON_SLOW") == "1"
+    name
+    for name in names_in("rdma_scenes")
+    if not any(word in name for word in SLOW) or os.environ.get("BATON_SLOW") == "1"
 ]
 
 
