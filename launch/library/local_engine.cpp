@@ -33,7 +33,9 @@ Config read_flags(const EngineOrder& order) {
   if (order.model.empty()) reject("the model is an empty string; expected a folder or a hub id");
   std::vector<std::string> arguments{"serve", "--model=" + order.model};
   arguments.insert(arguments.end(), order.flags.begin(), order.flags.end());
-  const Command command = parse_command_line(arguments, {}, order.defaults);
+  Config defaults = order.defaults;
+  defaults.observability.stats_interval_seconds = 0;  // the terminal is the program's
+  const Command command = parse_command_line(arguments, {}, defaults);
   const auto* serve = std::get_if<ServeCommand>(&command);
   if (serve == nullptr) reject("the flags ask for help, which 'baton serve --help' gives");
   const auto refuse = [](const char* flag) {

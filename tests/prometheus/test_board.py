@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import math
+import os
 import re
 import signal
 import threading
@@ -17,6 +18,7 @@ from fleet import free_port, start_pair
 from observed import BOARD, QUERIES
 from server import Process, wait_until
 
+PROGRAM = os.environ.get("PROMETHEUS", "prometheus")
 DRAFTING = ("--speculative-config", '{"method": "ngram", "adaptive": false}')
 
 
@@ -46,7 +48,7 @@ def ask(tmp_path_factory):
         job = {"job_name": "baton", "scrape_interval": "500ms", "static_configs": [{"targets": targets}]}
         (folder / "config.yml").write_text(json.dumps({"scrape_configs": [job]}))
         flags = [f"--config.file={folder}/config.yml", f"--storage.tsdb.path={folder}/data"]
-        prometheus = Process(["prometheus", *flags, f"--web.listen-address=127.0.0.1:{port}"])
+        prometheus = Process([PROGRAM, *flags, f"--web.listen-address=127.0.0.1:{port}"])
         stack.callback(prometheus.stop, signal.SIGKILL)
         traffic = threading.Thread(target=keep_busy, args=(pair.front, done))
         traffic.start()

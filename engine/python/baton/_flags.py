@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 
-# vLLM's, and true to baton whatever their value: it runs no code of a checkpoint's, and logs no statistics.
+# vLLM's. baton runs no code of a checkpoint's, and logs statistics only with `log_stats_interval`.
 _WITHOUT_EFFECT = {"trust_remote_code", "disable_log_stats"}
 
 
