@@ -131,6 +131,8 @@ void read_output_config(Fields& fields, Translation& chat) {
 Translation translate(Fields& fields, const ServedModel& model) {
   for (const char* name : {"mcp_servers", "container"})
     refuse_field(fields, name, "this server runs no tools itself");
+  refuse_field(fields, "thread", "this server stores no messages; send the whole conversation without it");
+  refuse_field(fields, "compaction", "this server summarises nothing; ask for a summary in a message");
   for (const char* without_effect : {"metadata", "cache_control", "context_management", "service_tier"})
     fields.get(without_effect);
   Translation chat(fields);

@@ -19,9 +19,11 @@ std::string_view anthropic_type(int status) {
   }
 }
 
+Json details_of(const Error& error) { return Json::parse(error.body())["error"]; }
+
 // OpenAI's clients raise only on an event that has the member `error`.
 std::string responses_event(const Error& error, int64_t sequence_number) {
-  const Json details = Json::parse(error.body())["error"];
+  const Json details = details_of(error);
   return Json(Json::Object{{"type", "error"},
                            {"sequence_number", sequence_number},
                            {"code", "server_error"},
@@ -40,7 +42,10 @@ Dialect dialect_of(std::string_view path) {
 
 std::string error_body(const Error& error, Dialect dialect) {
   if (dialect != Dialect::kAnthropic) return error.body();
-  const Json details = Json::Object{{"type", anthropic_type(error.status())}, {"message", error.what()}};
+  Json details = Json::Object{{"type", anthropic_type(error.status())}, {"message", error.what()}};
+  // On this code the official client's tool runner goes on without a thread.
+  if (details_of(error)["param"] == "thread")
+    details.set("details", Json::Object{{"error_code", "thread_unsupported_request"}});
   return Json(Json::Object{{"type", "error"}, {"error", details}}).dump();
 }
 
