@@ -11,7 +11,9 @@ namespace baton {
 namespace {
 
 constexpr int kQuickThreads = 4, kSlowThreads = 2, kSlowNice = 5;
-constexpr int kProbation = 4;  // quick masks in a row, after which a slow sequence is in every step again
+constexpr int kProbation = 4;    // quick masks in a row, after which a slow sequence is in every step again
+constexpr int kQueueLimits = 6;  // a mask waits this many times its own limit for a thread
+constexpr Clock::time_point kNotBegun = Clock::time_point::max();
 
 Clock::duration thread_time() {
   timespec time{};
@@ -36,7 +38,8 @@ struct Masker::Task {
   MaskThreads::Work work;
   size_t output = 0;  // the tokens that they follow
   Clock::time_point posted;
-  std::atomic<bool> done = false;  // the rest is then ours to read
+  std::atomic<Clock::time_point> began = kNotBegun;  // set by the one thread that does the work
+  std::atomic<bool> done = false;                    // the rest is then ours to read
   std::vector<TokenMask> masks;
   std::string error;
   Clock::duration cost{};
@@ -86,6 +89,8 @@ std::shared_ptr<Masker::Task> Masker::assign(const Sequence& sequence, std::vect
                       drafts = std::move(drafts),
                       fresh = std::vector(sequence.output.begin() + static_cast<ptrdiff_t>(track.place->seen),
                                           sequence.output.end())] {
+    Clock::time_point unclaimed = kNotBegun;
+    if (!task.began.compare_exchange_strong(unclaimed, Clock::now())) return;
     const Clock::duration began = thread_time();
     try {
       const Job& job = family->job;
@@ -99,6 +104,10 @@ std::shared_ptr<Masker::Task> Masker::assign(const Sequence& sequence, std::vect
     task.done = true;
   };
   return track.task;
+}
+
+void Masker::post_as_slow(const std::shared_ptr<Task>& task) {
+  slow_threads_.post(std::array{std::shared_ptr<MaskThreads::Work>(task, &task->work)});
 }
 
 void Masker::poll(Clock::time_point now) {
@@ -147,6 +156,7 @@ void Masker::send_step() {
         track.quick_masks_due = kProbation;
         scheduler_.forgo_token(run.id);
         masks.allowed.resize(rows, TokenMask{0});
+        if (run.task->began.load() == kNotBegun) post_as_slow(run.task);  // all quick threads may be stuck
       }
       if (track.quick_masks_due > 0) hold(run.id, track, true);
     }
@@ -178,9 +188,13 @@ void Masker::tend_held(Clock::time_point now) {
     const Sequence* sequence = track.held ? scheduler_.find(id) : nullptr;
     if (sequence == nullptr || sequence->runs_in_flight > 0) continue;
     if (!track.task->done) {
-      if (now - track.task->posted > limits_.fatal)
+      if (const Clock::time_point began = track.task->began; began == kNotBegun) {
+        if (now - track.task->posted > kQueueLimits * limits_.fatal)
+          hooks_.fail(id, "the threads that make masks are busy with other constraints; try again");
+      } else if (now - began > limits_.fatal) {
         hooks_.fail(id,
                     "the request's constraint is too complex: one token's mask took over --grammar-timeout");
+      }
       continue;
     }
     judge(id, track);
@@ -189,8 +203,7 @@ void Masker::tend_held(Clock::time_point now) {
       track.task->masks.resize(1);
       hold(id, track, false);
     } else {
-      const std::shared_ptr<Task> task = assign(*sequence, {}, now);
-      slow_threads_.post(std::array{std::shared_ptr<MaskThreads::Work>(task, &task->work)});
+      post_as_slow(assign(*sequence, {}, now));
     }
   }
   slow_sequences_.set(slow);

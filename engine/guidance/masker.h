@@ -76,6 +76,7 @@ class Masker {
   };
 
   std::shared_ptr<Task> assign(const Sequence& sequence, std::vector<Token> drafts, Clock::time_point now);
+  void post_as_slow(const std::shared_ptr<Task>& task);
   void begin_step(Clock::time_point now);
   void send_step();
   void judge(SequenceId id, Track& track);

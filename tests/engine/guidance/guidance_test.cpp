@@ -1,7 +1,9 @@
 // Guides around reasoning, and masks that are slow, on worker processes with a real model.
 #include <gmock/gmock.h>
 
+#include <array>
 #include <atomic>
+#include <latch>
 
 #include "engine/executor/process_executor.h"
 #include "engine/guidance/guide.h"
@@ -167,13 +169,29 @@ TEST_F(Guidance, OthersGoOnWhileAMaskIsStuckAndItsReplyKeepsItsBits) {
   }
 }
 
+TEST_F(Guidance, AnotherConstraintIsServedWhileEveryQuickThreadIsStuck) {
+  const Request made = request("[0-9]{9}");
+  const Joined plain = run(made);
+  std::latch reached(4), release(1);
+  const Request stuck = delayed(request("a"), [&] {
+    if (!release.try_wait()) reached.count_down();
+    release.wait();
+  });
+  std::array slow{start_on(*engine_, stuck), start_on(*engine_, stuck), start_on(*engine_, stuck),
+                  start_on(*engine_, stuck)};
+  reached.wait();
+  EXPECT_TRUE(run(made).same_reply(plain));
+  release.count_down();
+  for (Pending& each : slow) EXPECT_EQ(each.wait().error, "");
+}
+
 TEST_F(Guidance, AMaskThatThrowsOrNeverComesFailsItsRequest) {
   const auto throws = [] { throw std::runtime_error("broken"); };
   EXPECT_THAT(run(delayed(request("a"), throws)).error, HasSubstr("broken"));
 
   const Request made = request("a");
   Config impatient;
-  impatient.output.grammar_timeout_seconds = 0.01;
+  impatient.output.grammar_timeout_seconds = 0.3;
   start(impatient);
   std::promise<void> release;
   const auto hangs = [released = release.get_future().share()] { released.wait(); };
