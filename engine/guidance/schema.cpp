@@ -18,8 +18,14 @@ constexpr int64_t kMaxFactor = 1024, kMaxListed = 10'000;
 
 constexpr std::string_view kRefused[] = {"not",      "if",           "$dynamicRef",       "$recursiveRef",
                                          "contains", "dependencies", "dependentRequired", "dependentSchemas"};
-constexpr std::string_view kFormats[] = {"date", "time", "date-time", "duration",      "email", "hostname",
-                                         "ipv4", "ipv6", "uri",       "uri-reference", "uuid"};
+constexpr std::string_view kFormats[] = {"duration", "email", "hostname",      "ipv4",
+                                         "ipv6",     "uri",   "uri-reference", "uuid"};
+/// xgrammar's own have 31 February, the year 0 and a leap second in any minute, which readers refuse.
+constexpr std::string_view kDate =
+    R"(([1-9]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31))"
+    R"(|([1-9]\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)-02-29))";
+constexpr std::string_view kTime =
+    R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d))";
 /// What stands for the format "uri" where it has a maxLength, as pydantic's URLs do.
 constexpr std::string_view kUrl = "^[a-z]{2,10}://[A-Za-z0-9._~:/?#@!$&'()*+,;=%-]+$";
 /// How pydantic's Decimal begins the pattern for its second form. The first is a number.
@@ -112,6 +118,16 @@ Json number_schema(const Json& flat) {
   return values_of(flatten(schema, schema)).empty() ? Json(false) : Json::Object{{"enum", schema["enum"]}};
 }
 
+/// Empty for a format that has none here.
+std::string pattern_of(const std::string& format) {
+  if (format == "date") return std::string(kDate);
+  if (format == "time") return std::string(kTime);
+  if (format == "date-time") return fmt::format("{}T{}", kDate, kTime);
+  if (format.size() != 5 || format < "uuid1" || format > "uuid8") return "";
+  // pydantic's, with the version.
+  return fmt::format("{0}{{8}}-{0}{{4}}-{1}{0}{{3}}-[89ab]{0}{{3}}-{0}{{12}}", "[0-9a-f]", format.back());
+}
+
 Json string_schema(const Json& flat) {
   const LengthRange lengths = range_of(flat, "Length");
   if (lengths.least > lengths.most) return false;
@@ -122,8 +138,8 @@ Json string_schema(const Json& flat) {
     schema.set("pattern", enforceable_pattern(pattern->as_string("pattern"), lengths));
   } else if (any_length && std::ranges::count(kFormats, format) > 0) {
     schema.set("format", format);
-  } else if (any_length && format.starts_with("uuid")) {  // pydantic's uuid1 to uuid8
-    schema.set("format", "uuid");
+  } else if (const std::string shape = pattern_of(format); any_length && !shape.empty()) {
+    schema.set("pattern", enforceable_pattern(shape, {}));
   } else if (format == "uri" && lengths.most - lengths.least >= 16) {
     schema.set("pattern", enforceable_pattern(kUrl, lengths));
   } else {

@@ -278,6 +278,16 @@ bool keep_apart(const Json& root, Json& flat, const Json& other) {
     return plainly_disjoint(flatten(root, property_of(flat, name)), flatten(root, property_of(other, name)));
   };
   Json::Array required = items_of(flat, "required");
+  const auto require = [&](const std::string& name) {
+    if (!has_item(flat["required"], name)) required.emplace_back(name);
+    flat.set("required", std::move(required));
+    return true;
+  };
+  // A union's tag is written even if it has a default, since readers choose the branch by it.
+  for (const auto& [name, property] : members_of(flat, "properties")) {
+    if (other["properties"].find(name) && flatten(root, property).find("enum") && tells(name))
+      return require(name);
+  }
   if (std::ranges::any_of(required, [&](const Json& name) { return tells(name.as_string("required")); }))
     return true;
   const bool closed = flat.find("properties") && !flat.find("anyOf") && !flat.find("oneOf") &&
@@ -287,10 +297,7 @@ bool keep_apart(const Json& root, Json& flat, const Json& other) {
   };
   if (closed && std::ranges::any_of(items_of(other, "required"), lacks)) return true;
   for (const auto& [name, unused] : members_of(flat, "properties")) {
-    if (!tells(name)) continue;
-    required.emplace_back(name);
-    flat.set("required", std::move(required));
-    return true;
+    if (tells(name)) return require(name);
   }
   return false;
 }

@@ -1,5 +1,6 @@
 """Constrained replies have their form, by jsonschema and re, and the same bits however they are run."""
 
+import datetime
 import functools
 import json
 import os
@@ -7,15 +8,17 @@ import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Annotated
 
 import jsonschema
+import pydantic
 import pytest
 
 from fleet import start_pair
 from gpu import GpuServer, needs_plugin
 from live import LIVE, update
 from outputs import assert_equal_bits, generate, generate_together, random_ids
-from schemas import BOOL, DIGIT, REFUSED, SCHEMAS, Team, record
+from schemas import BOOL, DIGIT, REFUSED, SCHEMAS, Leaf, Negation, Team, record
 from server import wait_until
 from test_promise import PREEMPTIONS, run_alone
 from test_speculative import ACCEPTED, DRAFTED, METHODS, TARGET, drafting
@@ -90,6 +93,21 @@ def test_the_official_client_parses_a_pydantic_model(llama):
         model=llama.model, messages=messages, response_format=Team, **fields
     )
     assert isinstance(reply.choices[0].message.parsed, Team)
+
+
+@pytest.mark.parametrize(
+    "annotation",
+    [
+        *(datetime.date, datetime.datetime, datetime.time, pydantic.UUID4),
+        Annotated[Leaf | Negation, pydantic.Field(discriminator="op")],
+    ],
+    ids=["date", "datetime", "time", "uuid4", "union"],
+)
+def test_pydantic_takes_the_values_of_what_json_schema_leaves_loose(llama, annotation):
+    adapter = pydantic.TypeAdapter(annotation)
+    late = {str(llama.call("/tokenize", prompt=text)["tokens"][-1]): 2 for text in "036}"}
+    for text in texts(llama, guided_json=adapter.json_schema(), n=32, logit_bias=late, max_tokens=900):
+        adapter.validate_json(text)
 
 
 CALL = {
