@@ -13,8 +13,8 @@ baton_library(baton_text
   PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC ${SENTENCEPIECE})
 
 baton_library(baton_output
-  SOURCES output/call_parser.cpp output/json_scanner.cpp output/output_parser.cpp output/reasoning_parser.cpp
-          output/syntax.cpp output/tool_prompt.cpp
+  SOURCES output/call_parser.cpp output/output_parser.cpp output/reasoning_parser.cpp output/syntax.cpp
+          output/tool_prompt.cpp
   PUBLIC baton_chat baton_text)
 
 # Apart from baton_text, so that what only handles text need not link the models.

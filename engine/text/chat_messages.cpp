@@ -4,6 +4,7 @@
 
 #include "common/errors.h"
 #include "engine/text/jinja/unicode.h"
+#include "engine/text/output/json_scanner.h"
 
 namespace baton {
 namespace {
@@ -37,6 +38,11 @@ Json prepare_content(const Json& content, const std::string& field, bool keep_pa
     }
   }
   return keep_parts ? Json(std::move(parts)) : Json(std::move(joined));
+}
+
+bool begins_object(std::string_view text) {
+  JsonScanner scanner;
+  return text.starts_with('{') && std::ranges::all_of(text, [&](char byte) { return scanner.push(byte); });
 }
 
 Json prepare_tool_calls(const Json& calls, const std::string& field) {
@@ -100,7 +106,13 @@ Json parse_arguments(const Json& arguments, const std::string& field) {
   try {
     return Json::parse(arguments.as_string());
   } catch (const InputError& error) {
-    reject_field(field, "{} must hold JSON: {}", field, error.what());
+    if (!begins_object(arguments.as_string()))
+      reject_field(field, "{} must hold JSON: {}", field, error.what());
+  }
+  try {
+    return Json::parse(close_json(arguments.as_string()));
+  } catch (const InputError&) {  // a lone surrogate, or a number beyond a double
+    return Json::Object{};
   }
 }
 

@@ -15,7 +15,8 @@ Json::Array prepare_messages(const Json& messages, bool keep_parts);
 
 /// A string, or text parts joined with newlines. Throws InputError naming `field`.
 std::string text_of_content(const Json& content, const std::string& field);
-/// A tool call's arguments, parsed if they are a string. Throws InputError naming `field`.
+/// A tool call's arguments, parsed if they are a string. Of an object that breaks off, as a reply's may, the
+/// complete values are kept. Throws InputError naming `field`.
 Json parse_arguments(const Json& arguments, const std::string& field);
 
 /// For continue_final_message: marks the end of the last message, to cut the prompt there.

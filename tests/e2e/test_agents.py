@@ -96,6 +96,23 @@ def book_a_trip(agent):
     return turns
 
 
+def run_anthropics_own_loop(server, stream):
+    """It asks the server to keep the conversation, and sends only what is new unless that is refused."""
+
+    @anthropic.beta_tool
+    def book(out: Leg, back: Leg) -> str:
+        return "booked"
+
+    agent, messages = MessagesAgent(server), [{"role": "user", "content": "dry"}]
+    agent.http["event_hooks"] = {}  # the replies have the beta's types
+    runner = agent.client.beta.messages.tool_runner(
+        model=server.model, max_tokens=400, tools=[book], messages=messages, stream=stream
+    )
+    first, last = (turn.get_final_message() if stream else turn for turn in runner)
+    assert (first.content[0].input, last.content[0].text) == (BOOKING, ENJOY.text)
+    assert last.usage.input_tokens > first.usage.input_tokens
+
+
 def token_of(server, text):
     (token,) = server.call("/tokenize", prompt=text)["tokens"]
     return token
@@ -109,6 +126,7 @@ def prompt_of(server, agent):
 @both_ways
 def test_each_client_completes_a_tool_loop_with_the_same_prompts(server, stream):
     agents = [kind(server, TOOLS, stream) for kind in AGENTS]
+    run_anthropics_own_loop(server, stream)
     lengths = [[turn.prompt_tokens for turn in book_a_trip(agent)] for agent in agents]
     assert lengths[0] == lengths[1] == lengths[2]
     chat = agents[0]
@@ -123,6 +141,8 @@ def test_each_client_completes_a_tool_loop_through_replicas(serve, scripted):
     for kind in AGENTS:
         for stream in False, True:
             book_a_trip(kind(front, TOOLS, stream))
+    for stream in False, True:
+        run_anthropics_own_loop(front, stream)
     agent = MessagesAgent(front, TOOLS)
     fields = agent.body("trip", None)
     del fields["max_tokens"]
@@ -157,14 +177,41 @@ def test_a_reply_cut_short_says_so(server, kind, stream):
     assert len(arguments) > 20 and json.dumps(BOOKING).startswith(arguments)
     if kind is ResponsesAgent:
         assert agent.history[-1].status == "incomplete"
-        assert agent.ask("booked") == ENJOY
+    agent.give({turn.ids[0]: "booked"})
+    assert agent.ask() == ENJOY
 
 
 @every_api
 @both_ways
 def test_a_malformed_call_loses_no_text_and_does_not_ask_to_be_run(server, kind, stream):
     calls = [("weather", {} if kind is MessagesAgent else '{"city": ')]
-    assert kind(server, TOOLS, stream).ask("broken") == Turn(text="Oslo}}</tool_call>", calls=calls)
+    agent = kind(server, TOOLS, stream)
+    assert agent.ask("broken") == Turn(text="Oslo}}</tool_call>", calls=calls)
+    assert agent.ask("booked") == ENJOY
+
+
+def test_any_start_of_a_calls_arguments_may_be_sent_back(server):
+    def prompt(arguments):
+        item = {"type": "function_call", "call_id": "1", "name": "now", "arguments": arguments}
+        agent = ChatAgent(server)
+        agent.history = [{"role": "assistant", "tool_calls": [{"id": "1", "function": item}]}]
+        count = server.call("/v1/responses/input_tokens", input=[item])["input_tokens"]
+        assert count == server.call("/tokenize", messages=agent.history)["count"]
+        return prompt_of(server, agent)
+
+    whole = r'{"a": [1.5, true], "b": "\u00e9\ud800", "c": 1e999}'
+    prompts = [prompt(whole[:end]) for end in range(len(whole) + 1)]
+    assert '"arguments": {"a": [1.5, true]}' in prompts[whole.index("u00e9")]
+
+
+def test_a_developer_is_the_system_unless_the_template_knows_the_role(server):
+    def prompt(role, **fields):
+        messages = [{"role": role, "content": "Be brief."}]
+        return server.call("/tokenize", messages=messages, **fields)["tokens"]
+
+    assert prompt("developer") == prompt("system")
+    knowing = {"chat_template": "{{ messages[0].role == 'developer' }}"}
+    assert prompt("developer", **knowing) != prompt("system", **knowing)
 
 
 @every_api
@@ -335,7 +382,7 @@ BAD = {
             for value in (None, [], [5], IMAGE, "x" * 9000, [{"role": "tool", "content": ""}])
         ),
         ("input", [{"type": "item_reference", "id": "msg_1"}]),
-        ("input", [{"type": "function_call", "call_id": "1", "name": "now", "arguments": "{"}]),
+        ("input", [{"type": "function_call", "call_id": "1", "name": "now", "arguments": "{x"}]),
         ("max_output_tokens", 0),
         ("max_output_tokens", 9000),
         ("tools", [{"type": "web_search"}]),
@@ -350,6 +397,8 @@ BAD = {
         ("max_tokens", None),
         ("max_tokens", 9000),
         ("system", 5),
+        ("thread", {"type": "continue", "previous_message_id": "msg_1"}),
+        ("compaction", {"type": "summarize"}),
         ("stop_sequences", [""]),
         ("tools", [{"type": "bash_20250124", "name": "bash"}]),
         ("tool_choice", {"type": "tool", "name": "another"}),

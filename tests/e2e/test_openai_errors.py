@@ -98,7 +98,7 @@ BAD = {
             [[{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]],
         ),
         ("messages", [[{"role": "user", "content": "x" * 1024}]]),
-        ("messages", [[{"role": "assistant", "tool_calls": [{"function": {"arguments": "{"}}]}]]),
+        ("messages", [[{"role": "assistant", "tool_calls": [{"function": {"arguments": "{x"}}]}]]),
         ("logprobs", [1]),
         ("top_logprobs", [1]),
         ("top_logprobs", [-2, 21], {"logprobs": True}),

@@ -35,6 +35,20 @@ ChatInput read_chat_input(Fields& fields, const Json& messages, const ToolUse& t
   return input;
 }
 
+/// Templates that do not know the role drop its messages, or write a name that the model has never seen.
+void fit_developer_role(ChatInput& input, const ChatTemplates& templates) {
+  const auto is_developers = [](const Json& message) { return message["role"] == "developer"; };
+  if (std::ranges::none_of(input.messages.as_array("messages"), is_developers)) return;
+  const std::string source = input.chat_template.value_or(templates.source().value_or(""));
+  if (source.find("'developer'") != std::string::npos || source.find("\"developer\"") != std::string::npos)
+    return;
+  Json::Array messages = input.messages.as_array();
+  for (Json& message : messages) {
+    if (is_developers(message)) message.set("role", "system");
+  }
+  input.messages = std::move(messages);
+}
+
 }  // namespace
 
 std::optional<bool> read_enable_thinking(Fields& fields) {
@@ -94,6 +108,7 @@ ChatPrompt read_chat_prompt(Fields& fields, const ServedModel& model, bool await
   if (raw && count != 1) {
     reject_field("disable_chat_template", "disable_chat_template needs exactly one message, not {}", count);
   }
+  fit_developer_role(input, model.chat);
   if (!raw && tools.syntax) fit_tools(input, model.chat, *tools.syntax, !tools.callable.empty());
   std::string text = raw ? last_text : model.chat.render(input);
   std::vector<Token> tokens = model.tokenizer.encode(text, fields.boolean("add_special_tokens", false));

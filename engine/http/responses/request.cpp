@@ -5,7 +5,6 @@
 #include "engine/http/responses/responses.h"
 #include "engine/http/translation.h"
 #include "engine/text/chat_messages.h"
-#include "engine/text/output/json_scanner.h"
 
 namespace baton::responses {
 namespace {
@@ -33,7 +32,7 @@ void add_call(const Json& item, const std::string& field, Transcript& transcript
   const std::string where = field + ".arguments";
   const std::string& given = item["arguments"].as_string(where);
   transcript.add_call(item["call_id"].as_string(field + ".call_id"), item["name"].as_string(field + ".name"),
-                      parse_arguments(item["status"] == "incomplete" ? close_json(given) : given, where));
+                      parse_arguments(given, where));
 }
 
 void add_item(const Json& item, const std::string& field, Transcript& transcript) {

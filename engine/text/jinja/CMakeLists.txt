@@ -2,7 +2,7 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 baton_library(baton_chat
   SOURCES
-    ../chat_messages.cpp ../chat_template.cpp
+    ../chat_messages.cpp ../chat_template.cpp ../output/json_scanner.cpp
     # Values
     access.cpp arithmetic.cpp budget.cpp comparison.cpp dict.cpp format.cpp format_field.cpp iteration.cpp
     json.cpp numbers.cpp repr.cpp unicode.cpp value.cpp

@@ -1,6 +1,7 @@
 #include "engine/text/output/tool_prompt.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "common/errors.h"
@@ -103,6 +104,33 @@ Json::Array as_plain_turns(const Json& messages, const CallSyntax& syntax) {
   return turns;
 }
 
+/// Each call becomes a message of its own, and its result follows it.
+Json::Array with_single_calls(const Json& messages) {
+  prepare_messages(messages, false);  // so that an error has the index that the client knows
+  const Json::Array& all = messages.as_array();
+  Json::Array turns;
+  for (auto next = all.begin(); next != all.end();) {
+    const Json& message = *next++;
+    if (message["tool_calls"].is_null() || message["tool_calls"].as_array().size() < 2) {
+      turns.push_back(message);
+      continue;
+    }
+    std::multimap<std::string, const Json*> results;  // by the ids of their calls
+    for (; next != all.end() && (*next)["role"] == "tool"; ++next)
+      results.emplace((*next)["tool_call_id"].dump(), &*next);
+    Json single = message;
+    for (const Json& call : message["tool_calls"].as_array()) {
+      single.set("tool_calls", Json::Array(1, call));
+      turns.push_back(std::exchange(single, Json::Object{{"role", "assistant"}}));
+      const auto result = results.lower_bound(call["id"].dump());
+      if (result != results.end() && result->first == call["id"].dump())
+        turns.push_back(*results.extract(result).mapped());
+    }
+    for (const auto& [id, stray] : results) turns.push_back(*stray);
+  }
+  return turns;
+}
+
 void add_to_system_message(Json::Array& turns, std::string_view more) {
   if (turns.empty() || turns.front()["role"] != "system")
     turns.insert(turns.begin(), Json(Json::Object{{"role", "system"}, {"content", ""}}));
@@ -132,7 +160,10 @@ void fit_tools(ChatInput& input, const ChatTemplates& templates, const CallSynta
   if (!may_call && (input.chat_template || !has_calls(input.messages))) return;
   if (&syntax != &kGenericCalls) {
     const std::optional<std::string> probe = render_probe(templates, input.chat_template, false);
-    if (!probe || contains(*probe, kProbe)) return;
+    if (!probe || contains(*probe, kProbe)) {
+      if (syntax.is_bare()) input.messages = with_single_calls(input.messages);
+      return;
+    }
   }
   Json::Array turns = as_plain_turns(input.messages, syntax);
   if (may_call) add_to_system_message(turns, describe(input.tools, syntax));

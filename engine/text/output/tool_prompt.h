@@ -16,9 +16,9 @@ const ReasoningSyntax* detect_reasoning(const ChatTemplates& templates);
 /// ChatInput::chat_template.
 const CallSyntax& detect_calls(const ChatTemplates& templates, const std::optional<std::string>& own = {});
 
-/// Fits a conversation to a template that ignores tools or writes calls in an unknown syntax, and leaves any
-/// other as it is. Earlier calls and their results become plain text. If the model `may_call`, the system
-/// message lists the tools and shows `syntax`. Throws InputError naming the field.
+/// Fits a conversation to a template that ignores tools or writes calls in an unknown syntax: earlier calls
+/// and their results become plain text, and if the model `may_call`, the system message lists the tools and
+/// shows `syntax`. A template with bare calls gets one in a message. Throws InputError naming the field.
 void fit_tools(ChatInput& input, const ChatTemplates& templates, const CallSyntax& syntax, bool may_call);
 
 }  // namespace baton

@@ -170,7 +170,7 @@ TEST(ChatMessages, ABadMessageNamesItsField) {
       {R"([{"role": "user", "content": 1}])", "messages[0].content"},
       {R"([{"role": "user", "content": [{"type": "image_url"}]}])", "messages[0].content[0].type"},
       {R"([{"role": "user", "content": [{"type": "text"}]}])", "messages[0].content[0].text"},
-      {R"([{"role": "assistant", "tool_calls": [{"function": {"arguments": "{"}}]}])",
+      {R"([{"role": "assistant", "tool_calls": [{"function": {"arguments": "{x"}}]}])",
        "messages[0].tool_calls[0].function.arguments"},
   };
   for (const auto& [messages, field] : cases) {

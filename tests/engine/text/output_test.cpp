@@ -325,6 +325,18 @@ TEST_F(PublishedTemplates, ChooseTheParsersAndShowTheModelItsCallsAsItWouldWrite
   }
 }
 
+TEST_F(PublishedTemplates, LlamaTakesSeveralCallsBackEachWithItsResult) {
+  const ChatTemplates templates = load("meta-llama-Llama-3.1-8B-Instruct");
+  ChatInput input{.messages = Json::parse(R"([{"role": "user", "content": "Add."},
+      {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "one", "arguments": "{}"}},
+                                           {"id": "2", "function": {"name": "two", "arguments": "{}"}}]},
+      {"role": "tool", "tool_call_id": "2", "content": "Second"},
+      {"role": "tool", "tool_call_id": "3", "content": "Stray"},
+      {"role": "tool", "tool_call_id": "1", "content": "First"}])")};
+  fit_tools(input, templates, kLlamaCalls, false);
+  EXPECT_THAT(templates.render(input), testing::ContainsRegex("Add.*\"one\".*First.*\"two\".*Second.*Stray"));
+}
+
 TEST_F(PublishedTemplates, Qwen3WritesAParsedTurnBackAsItWasGenerated) {
   const ChatTemplates templates = load("Qwen-Qwen3-0.6B");
   const std::string output =
