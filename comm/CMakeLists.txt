@@ -12,4 +12,6 @@ baton_library(baton_peer_channel
   PUBLIC baton_common
   PRIVATE PkgConfig::ZMQ)
 
-include(collectives.cmake OPTIONAL)
+baton_library(baton_collectives
+  SOURCES gpu_collectives.cpp shm_collectives.cpp spread_collectives.cpp
+  PUBLIC baton_kernels)

@@ -1,4 +1,4 @@
-// Where a GPU rank's exchanged tensors lie.
+// Where exchanged tensors lie when no memory is shared: on a GPU, or on the only rank.
 #pragma once
 
 #include "common/errors.h"

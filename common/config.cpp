@@ -115,8 +115,7 @@ void check_splitwise(const SplitwiseConfig& splitwise, int ranks) {
   if (splitwise.enabled() && splitwise.cluster_key.empty() && !is_loopback(splitwise.host)) {
     reject(
         "--splitwise-role {} on --host '{}' would open the KV pool to other machines; give every instance "
-        "the "
-        "same --cluster-key (or BATON_CLUSTER_KEY), or keep to a loopback address",
+        "the same --cluster-key (or BATON_CLUSTER_KEY), or keep to a loopback address",
         splitwise.role, splitwise.host);
   }
 }

@@ -64,18 +64,6 @@ std::string time_in_utc() {
   return fmt::format("{}.{:06}Z", text.data(), now.tv_nsec / 1000);
 }
 
-/// Also escapes the characters that JSON allows in a string, but at which some readers end a line.
-std::string one_line(const Json& object) {
-  std::string line = object.dump();
-  using Escape = std::pair<std::string_view, std::string_view>;
-  for (const auto& [character, escape] :
-       {Escape{"\xC2\x85", "\\u0085"}, {"\xE2\x80\xA8", "\\u2028"}, {"\xE2\x80\xA9", "\\u2029"}}) {
-    for (size_t at = 0; (at = line.find(character, at)) != std::string::npos;)
-      line.replace(at, character.size(), escape);
-  }
-  return line + '\n';
-}
-
 /// Processes share their standard error, and a pipe keeps only writes of up to PIPE_BUF bytes in one piece.
 void write_json(Level level, std::string_view message, Json::Object fields) {
   std::unique_lock lock(process_name().mutex);
@@ -86,12 +74,12 @@ void write_json(Level level, std::string_view message, Json::Object fields) {
                              {"message", message.substr(0, PIPE_BUF)}};
   lock.unlock();
   for (auto& [name, value] : fields) object.set(name, std::move(value));
-  std::string line = one_line(object);
+  std::string line = object.dump() + '\n';
   while (line.size() > PIPE_BUF && !message.empty()) {
     message = message.substr(0, std::min<size_t>(message.size(), PIPE_BUF) * 3 / 4);
     object.set("message", message);
     object.set("truncated", true);
-    line = one_line(object);
+    line = object.dump() + '\n';
   }
   std::fwrite(line.data(), 1, line.size(), stderr);
 }
@@ -126,10 +114,8 @@ void set_up(std::string_view process, Level level) {
 Level parse_level(std::string_view name) {
   std::string lower(name);
   std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
-  if (lower == "debug") return Level::kDebug;
-  if (lower == "info") return Level::kInfo;
-  if (lower == "warning") return Level::kWarning;
-  if (lower == "error") return Level::kError;
+  if (const auto* found = std::ranges::find(kLevelNames, lower); found != kLevelNames.end())
+    return static_cast<Level>(found - kLevelNames.begin());
   reject("--log-level is '{}'; expected debug, info, warning or error", name);
 }
 

@@ -24,6 +24,4 @@ target_link_libraries(baton_models PRIVATE baton_kernels)
 target_link_libraries(baton_worker INTERFACE $<TARGET_OBJECTS:baton_models>)
 add_dependencies(baton_worker baton_models)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/process/CMakeLists.txt)
-  add_subdirectory(process)
-endif()
+add_subdirectory(process)

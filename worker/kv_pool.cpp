@@ -53,8 +53,7 @@ std::vector<KvLayer> with_cache_type(std::vector<KvLayer> layers, const CacheCon
 }
 
 MemoryBudget device_budget(const Config& config, int rank, const DeviceMemory& memory) {
-  // Graphs, probes and the kernels that libraries load late all need some of what is free.
-  int64_t bytes = memory.free - memory.total / 40;
+  int64_t bytes = usable_bytes(memory);
   if (!config.cache.kv_cache_memory_bytes && !config.cache.num_blocks_override &&
       !config.cache.free_memory_fraction) {
     const auto share =

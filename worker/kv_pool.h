@@ -46,6 +46,10 @@ struct MemoryBudget {
   bool on_host = true;
 };
 
+/// What may be taken of a device's free memory. Graphs, probes and the kernels that libraries load late all
+/// need the rest.
+constexpr int64_t usable_bytes(const DeviceMemory& memory) { return memory.free - memory.total / 40; }
+
 /// The budget on a device that has its own memory, before the model is loaded.
 MemoryBudget device_budget(const Config& config, int rank, const DeviceMemory& memory);
 

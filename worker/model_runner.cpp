@@ -44,19 +44,17 @@ class ModelRunner final : public ModelRunnerBase, private ModelHolder {
 
   void load_model(const std::function<void()>& progress) override {
     const Config& config = setup_.config;
-    spec_ = read_model_spec_file(config_file(config.load, setup_.folder));
-    budget_ = {.bytes = setup_.memory_budget};
-    if (device_->own_memory()) {
-      own_ranks_ = make_gpu_collectives(*device_, hosts_,
-                                        {.tensor_bytes = largest_exchange_bytes(spec_, config),
-                                         .one_shot = !config.parallel.disable_custom_all_reduce,
-                                         .host = setup_.host});
-      budget_ = device_budget(config, hosts_.rank(), *device_->own_memory());
-    } else if (hosts_.size() == 1) {
-      own_ranks_ = make_lone_rank(*device_, largest_exchange_bytes(spec_, config));
-    }
-    LoadTarget target{device_.get(),  hosts_.rank(), hosts_.size(), budget_.bytes,
-                      setup_.threads, progress,      &ranks()};
+    connect_ranks();
+    const std::optional<DeviceMemory> memory = device_->own_memory();
+    budget_ =
+        memory ? device_budget(config, hosts_.rank(), *memory) : MemoryBudget{.bytes = setup_.memory_budget};
+    LoadTarget target{.device = device_.get(),
+                      .rank = hosts_.rank(),
+                      .ranks = hosts_.size(),
+                      .memory_budget = budget_.bytes,
+                      .threads = setup_.threads,
+                      .progress = progress,
+                      .collectives = &ranks()};
     model_ = make_model_loader(config)->load_model(setup_.folder, target);
     BATON_CHECK(setup_.sampled_vocabulary <= model_->spec().vocab_size);
     std::vector<KvLayer> layers = with_cache_type(model_->cache_layers(), config.cache, *device_);
@@ -78,8 +76,7 @@ class ModelRunner final : public ModelRunnerBase, private ModelHolder {
     const BatchInputs no_rows;
     ForwardPass plan(*device_, ranks(), *arena_, no_rows, pool_->layers(), {});
     model_->forward(plan);
-    // Any thread may come to sample, and then keeps up to four values for every token.
-    const size_t sampling = budget_.on_host ? size_t{16} * model_->spec().vocab_size * setup_.threads : 0;
+    const size_t sampling = budget_.on_host ? Sampler::host_bytes(spec_.vocab_size, setup_.threads) : 0;
     const size_t drafting =
         drafter_ ? drafter_->plan(pool_->layers().subspan(model_->cache_layers().size())) : 0;
     const size_t peak =
@@ -207,6 +204,18 @@ class ModelRunner final : public ModelRunnerBase, private ModelHolder {
     Batch batch;
     std::optional<Activation> hidden;
   };
+
+  // Loading may already exchange tensors, so their size comes from config.json and not from the model.
+  void connect_ranks() {
+    const Config& config = setup_.config;
+    const bool on_gpu = device_->own_memory().has_value();
+    if (!on_gpu && hosts_.size() > 1) return;
+    const size_t bytes =
+        largest_exchange_bytes(read_model_spec_file(config_file(config.load, setup_.folder)), config);
+    const GpuCollectivesOptions options{
+        .tensor_bytes = bytes, .one_shot = !config.parallel.disable_custom_all_reduce, .host = setup_.host};
+    own_ranks_ = on_gpu ? make_gpu_collectives(*device_, hosts_, options) : make_lone_rank(*device_, bytes);
+  }
 
   Collectives& ranks() { return own_ranks_ ? *own_ranks_ : hosts_; }
   bool profiled() const { return setup_.config.device.profile_steps; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/tensor.h"
+#include "worker/weight_counts.h"
 
 namespace baton {
 namespace {
@@ -13,15 +14,6 @@ constexpr double kRowsWorthTiling = 128;  // fewer are slower, even where they f
 // With a row for every so many of a core's operations a second, 16-bit weights take a quarter as long to read
 // as to multiply.
 constexpr double kFlopsPerRow = 2.75e9;
-
-/// Of all layers, with that many experts in each mixture.
-double layer_weights(const ModelSpec& spec, int experts) {
-  const auto mixtures = static_cast<double>(spec.experts.layers.size());
-  const double attention = 2.0 * (spec.heads + spec.kv_heads) * spec.head_dim;
-  const double mixture = 1.0 * experts * spec.experts.intermediate_size + spec.experts.shared_size;
-  return spec.hidden_size * (spec.layers * attention +
-                             3 * ((spec.layers - mixtures) * spec.intermediate_size + mixtures * mixture));
-}
 
 }  // namespace
 

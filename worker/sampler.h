@@ -17,6 +17,9 @@ class Sampler {
   /// Rows whose logits exist at once. It bounds their memory, and is enough to be limited by arithmetic.
   static int rows_at_once(const DeviceConfig& config) { return config.device == "cuda" ? 256 : 36; }
 
+  /// What sampling takes on a CPU. Any thread may come to sample, and then keeps up to four values a token.
+  static size_t host_bytes(int vocab_size, int threads) { return size_t{16} * vocab_size * threads; }
+
   Sampler(const Config& config, int vocabulary);
 
   /// The most alternatives that a row can list.

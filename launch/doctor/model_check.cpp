@@ -11,6 +11,7 @@
 #include "worker/loader/hub.h"
 #include "worker/loader/model_loader.h"
 #include "worker/model.h"
+#include "worker/sampler.h"
 
 namespace baton::doctor {
 namespace {
@@ -161,7 +162,7 @@ class Rehearsal {
     const BatchInputs no_rows;
     ForwardPass plan(device, peers, arena, no_rows, pool.layers(), {});
     model.forward(plan);
-    const size_t sampling = on_gpus() ? 0 : size_t{16} * model.spec().vocab_size * threads;
+    const size_t sampling = on_gpus() ? 0 : Sampler::host_bytes(model.spec().vocab_size, threads);
     return {.weights = static_cast<int64_t>(model.parameters().bytes()),
             .working = static_cast<int64_t>(
                 arena.peak_bytes() + BatchBuilder(device, model.spec(), config).peak_bytes() + sampling),

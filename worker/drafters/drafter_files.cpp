@@ -3,6 +3,7 @@
 #include "common/errors.h"
 #include "worker/loader/hub.h"
 #include "worker/registry.h"
+#include "worker/weight_counts.h"
 
 namespace baton {
 namespace {
@@ -28,12 +29,7 @@ ModelSpec head_spec(const Config& config, ModelSpec spec) {
 
 /// The weights that one row is multiplied by.
 double active_weights(const ModelSpec& spec) {
-  const ExpertsSpec& experts = spec.experts;
-  const auto mixed = static_cast<double>(experts.layers.size());
-  const double attention = 2.0 * spec.layers * (spec.heads + spec.kv_heads) * spec.head_dim;
-  const double mlp = 3 * ((spec.layers - mixed) * spec.intermediate_size +
-                          mixed * (experts.per_token * experts.intermediate_size + experts.shared_size));
-  return spec.hidden_size * (attention + mlp + spec.vocab_size);
+  return layer_weights(spec, spec.experts.per_token) + 1.0 * spec.hidden_size * spec.vocab_size;
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "common/errors.h"
 #include "common/hash.h"
 #include "common/json.h"
+#include "kernels/noise.h"
 #include "kernels/workbench.h"
 #include "worker/loader/quantized/decode.h"
 
@@ -17,13 +18,7 @@ namespace {
 
 constexpr size_t kChoices = 1 << 16, kDrawsPerWord = 4;
 
-// SplitMix64.
-uint64_t random_word(uint64_t seed, uint64_t index) {
-  uint64_t bits = seed + index * 0x9E3779B97F4A7C15;
-  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
-  bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
-  return bits ^ bits >> 31;
-}
+uint64_t random_word(uint64_t seed, uint64_t index) { return counter_hash(seed - kCounterStep, index); }
 
 struct Normal {
   float mean = 0, deviation = 1;

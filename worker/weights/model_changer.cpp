@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "common/host.h"
+#include "worker/kv_pool.h"
 #include "worker/loader/model_loader.h"
 #include "worker/weights/gpu_fetch.h"
 
@@ -63,8 +64,7 @@ void ModelChanger::execute(const WeightOrder& order, const ReportWeights& report
 void ModelChanger::stage(const WeightOrder& order, const ReportWeights& report) {
   disposal_ = {};
   const std::optional<DeviceMemory> gpu = device_.own_memory();
-  // Steps go on, and may yet need some of what is free, as device_budget says.
-  const int64_t room = order.check_only ? -1 : gpu ? gpu->free - gpu->total / 40 : order.host_room;
+  const int64_t room = order.check_only ? -1 : gpu ? usable_bytes(*gpu) : order.host_room;
   staged_from_ = order.checkpoint;
   const auto work = [this, room](SideJob& job) {
     staged_ = load(job, staged_from_, on_gpu_ ? 1 : setup_.threads, room);

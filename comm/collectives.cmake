@@ -1,2 +1,0 @@
-baton_library(baton_collectives SOURCES gpu_collectives.cpp shm_collectives.cpp spread_collectives.cpp
-              PUBLIC baton_kernels)
