@@ -14,6 +14,7 @@ from crowd import frozen
 from fleet import start_pair
 from scripted_model import END_THINK, scripted_model
 from server import Server, wait_until
+from worker_kills import kill_and_await_replacement
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"> <b>bold</b> &amp; </div><script>alert(1)</script> 北京"
 SCRIPTS = {"markup": MARKUP, "ponder": ["Six sevens make forty-two.", END_THINK, "It is 42."]}
@@ -138,6 +139,9 @@ def test_the_vitals_are_live_and_stop_ends_the_request(page, tmp_path):
             if "success" in line and line.endswith(" 1.0")
         )
         assert page.find("#send").is_displayed()
+        page.expect("#workers > small", "replacements: 0")
+        kill_and_await_replacement(server)
+        page.expect("#workers > small", "replacements: 1")
     page.expect("#health", "unreachable")
 
 

@@ -18,7 +18,8 @@ const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
 function enginesIn(samples, address) {
   const all = named(samples, "baton:workers");
   return all.map(({ labels: { engine, role, device }, value: workers }) => {
-    const own = samples.filter(({ labels }) => labels.engine === engine);
+    // Only among replicas does every sample name its engine.
+    const own = samples.filter(({ labels }) => (labels.engine ?? "0") === engine);
     const total = (name) => sum(named(own, name), ({ value }) => value);
     const pool = named(own, "vllm:cache_config_info")[0].labels;
     const title = [role !== "mixed" && role, address, all.length > 1 && `replica ${engine}`].filter(Boolean).join(" ");
