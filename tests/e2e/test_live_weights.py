@@ -250,6 +250,13 @@ def test_bad_fields_are_named(live, path, fields, cause):
     assert live.get("/v1/is_paused").json() == {"is_paused": False}
 
 
+def test_a_trainer_needs_the_servers_key(new):
+    with Server(OLD, *LIVE, *LIGHT, "--api-key", "sesame") as server:
+        with pytest.raises(trainer.Refused, match="needs an API key"):
+            trainer.Server(server.url).update(new)
+        assert trainer.Server(server.url, api_key="sesame").update(new, "keyed")["version"] == "keyed"
+
+
 def test_handed_over_tensors_are_checked_like_files(live, new):
     state = on_cpu(read_safetensors(new / "model.safetensors"))
     with pytest.raises(TypeError, match=f"{DOWN} has no memory of its own"):

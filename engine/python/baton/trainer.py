@@ -173,10 +173,12 @@ def offer(weights: Weights) -> Iterator[dict[str, Any]]:
 
 
 class Server:
-    """Each call returns once it has taken effect, or raises Refused."""
+    """Each call returns once it has taken effect, or raises Refused. `api_key` is one of the server's."""
 
-    def __init__(self, url: str = "http://127.0.0.1:8000", timeout: float = 3600) -> None:
-        self._url, self._timeout = url.rstrip("/"), timeout
+    def __init__(
+        self, url: str = "http://127.0.0.1:8000", timeout: float = 3600, *, api_key: str | None = None
+    ) -> None:
+        self._url, self._timeout, self._api_key = url.rstrip("/"), timeout, api_key
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def post(self, path: str, **fields: object) -> Any:
@@ -184,6 +186,8 @@ class Server:
         request = urllib.request.Request(
             self._url + path, json.dumps(fields).encode(), {"Content-Type": "application/json"}
         )
+        if self._api_key:
+            request.add_unredirected_header("Authorization", f"Bearer {self._api_key}")
         try:
             with self._opener.open(request, timeout=self._timeout) as response:
                 return json.load(response)
