@@ -1,9 +1,6 @@
 #include "engine/executor/child_process.h"
 
-#include <fcntl.h>
-#include <spawn.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -12,6 +9,7 @@
 #include <cstring>
 #include <system_error>
 
+#include "common/children.h"
 #include "common/errors.h"
 #include "kernels/plugin.h"
 #include "worker/process/control.h"
@@ -19,39 +17,17 @@
 namespace baton {
 namespace {
 
-/// posix_spawn does not copy the parent's page tables, and is safe in a process with threads.
 pid_t spawn_worker(const std::filesystem::path& program, int rank, int control) {
-  posix_spawn_file_actions_t files;
-  ::posix_spawn_file_actions_init(&files);
-  ::posix_spawn_file_actions_adddup2(&files, control, kControlDescriptor);
-  static_assert(kCudaPluginDescriptor == kControlDescriptor + 1);
-  const int plugin = cuda_plugin_file();
-  if (plugin >= 0) ::posix_spawn_file_actions_adddup2(&files, plugin, kCudaPluginDescriptor);
-  ::posix_spawn_file_actions_addclosefrom_np(&files,
-                                             (plugin >= 0 ? kCudaPluginDescriptor : kControlDescriptor) + 1);
-  ::posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-
-  sigset_t blocked;
-  sigemptyset(&blocked);
-  sigaddset(&blocked, SIGINT);
-  sigaddset(&blocked, SIGTERM);
-  posix_spawnattr_t attributes;
-  ::posix_spawnattr_init(&attributes);
-  ::posix_spawnattr_setsigmask(&attributes, &blocked);
-  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-
-  const std::string number = std::to_string(rank);
-  std::array<const char*, 5> arguments{"baton", "worker", "--rank", number.c_str(), nullptr};
-  pid_t pid = 0;
-  const int error = ::posix_spawn(&pid, program.c_str(), &files, &attributes,
-                                  const_cast<char**>(arguments.data()), environ);
-  ::posix_spawnattr_destroy(&attributes);
-  ::posix_spawn_file_actions_destroy(&files);
-  if (error != 0) {
-    reject("cannot start rank {} from {}: {}", rank, program.string(),
-           std::generic_category().message(error));
+  static_assert(kControlDescriptor == kFirstPassedDescriptor &&
+                kCudaPluginDescriptor == kControlDescriptor + 1);
+  std::vector descriptors{control};
+  if (const int plugin = cuda_plugin_file(); plugin >= 0) descriptors.push_back(plugin);
+  try {
+    return spawn_child(program, {"worker", "--rank", std::to_string(rank)}, descriptors,
+                       fmt::format("cannot start rank {} from {}", rank, program.string()));
+  } catch (const std::system_error& error) {
+    throw InputError(error.what());
   }
-  return pid;
 }
 
 }  // namespace
@@ -78,9 +54,7 @@ bool ChildProcess::stopped() const {
 }
 
 void ChildProcess::kill() {
-  // Where the host program ignores SIGCHLD, or reaps every child, the id may be another process's by now.
-  siginfo_t change{};
-  if (!ending_ && ::waitid(P_PID, pid_, &change, WEXITED | WNOHANG | WNOWAIT) == 0) ::kill(pid_, SIGKILL);
+  if (!ending_) kill_child(pid_);
 }
 
 const std::string& ChildProcess::reap() {

@@ -1,8 +1,6 @@
 #include "engine/guidance/compiler_process.h"
 
-#include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -11,12 +9,12 @@
 #include <unistd.h>
 
 #include <array>
-#include <csignal>
-#include <system_error>
 #include <thread>
 
 #include "comm/wire.h"
+#include "common/children.h"
 #include "common/errors.h"
+#include "common/write_file.h"
 #include "engine/guidance/grammar.h"
 
 namespace baton {
@@ -24,7 +22,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int kSocketDescriptor = 3;
+constexpr int kSocketDescriptor = kFirstPassedDescriptor;
 constexpr auto kStartLimit = 60s;
 constexpr size_t kMaxReasonBytes = 600;
 
@@ -36,11 +34,7 @@ constexpr std::string_view kDone = "done", kRefused = "refused", kSpent = "spent
 bool send_text(const ControlSocket& socket, std::string_view kind, std::string_view text) {
   const FileDescriptor file(::memfd_create("baton-grammar", MFD_CLOEXEC));
   if (!file) throw_errno("cannot make a file for a grammar");
-  while (!text.empty()) {
-    const ssize_t written = ::write(file.get(), text.data(), text.size());
-    if (written < 0 && errno != EINTR) throw_errno("cannot write a grammar");
-    text.remove_prefix(std::max<ssize_t>(written, 0));
-  }
+  write_at(file, 0, std::as_bytes(std::span(text)));
   return socket.send(kind, std::array{file.get()}, Clock::now() + kStartLimit);
 }
 
@@ -50,33 +44,6 @@ std::string text_of(const ControlSocket::Message& message) {
   std::string text(std::max<off_t>(::lseek(file, 0, SEEK_END), 0), '\0');
   if (::pread(file, text.data(), text.size(), 0) != std::ssize(text)) throw_errno("cannot read a grammar");
   return text;
-}
-
-pid_t spawn(const std::string& program, int socket) {
-  posix_spawn_file_actions_t files;
-  ::posix_spawn_file_actions_init(&files);
-  ::posix_spawn_file_actions_adddup2(&files, socket, kSocketDescriptor);
-  ::posix_spawn_file_actions_addclosefrom_np(&files, kSocketDescriptor + 1);
-  ::posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  // Signals to the process group are the engine's to handle, and it may still need grammars as it drains.
-  sigset_t blocked;
-  sigemptyset(&blocked);
-  sigaddset(&blocked, SIGINT);
-  sigaddset(&blocked, SIGTERM);
-  posix_spawnattr_t attributes;
-  ::posix_spawnattr_init(&attributes);
-  ::posix_spawnattr_setsigmask(&attributes, &blocked);
-  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-
-  std::array<const char*, 3> arguments{"baton", "grammar", nullptr};
-  pid_t pid = 0;
-  const int error = ::posix_spawn(&pid, program.c_str(), &files, &attributes,
-                                  const_cast<char**>(arguments.data()), environ);
-  ::posix_spawnattr_destroy(&attributes);
-  ::posix_spawn_file_actions_destroy(&files);
-  if (error != 0)
-    throw std::system_error(error, std::generic_category(), "cannot start the grammar compiler");
-  return pid;
 }
 
 /// A compile looks at no socket. And the kernel's signal would come when the *thread* that started us ends.
@@ -111,7 +78,9 @@ std::pair<std::string_view, std::string> answer(GrammarBackend& backend,
 }  // namespace
 
 CompilerProcess::CompilerProcess(const std::string& program, std::pair<ControlSocket, ControlSocket> ends)
-    : socket_(std::move(ends.first)), pid_(spawn(program, ends.second.descriptor())) {}
+    : socket_(std::move(ends.first)),
+      pid_(spawn_child(program, {"grammar"}, std::array{ends.second.descriptor()},
+                       "cannot start the grammar compiler")) {}
 
 CompilerProcess::CompilerProcess(const std::string& program, const std::vector<std::string>& vocabulary)
     : CompilerProcess(program, ControlSocket::make_pair()) {
@@ -119,10 +88,7 @@ CompilerProcess::CompilerProcess(const std::string& program, const std::vector<s
 }
 
 CompilerProcess::~CompilerProcess() {
-  // Where the host program reaps every child, the id may be another process's by now.
-  siginfo_t change{};
-  if (::waitid(P_PID, pid_, &change, WEXITED | WNOHANG | WNOWAIT) != 0) return;
-  ::kill(pid_, SIGKILL);
+  if (!kill_child(pid_)) return;
   while (::waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) continue;
 }
 
