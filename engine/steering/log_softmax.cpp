@@ -15,6 +15,7 @@ constexpr size_t kLanes = 16;  // sums that are kept apart, so that a compiler m
 constexpr float kLeastExponent = -80;
 
 /// e^x for x in [kLeastExponent, 0], to 2 units in the last place. The C library's differs from host to host.
+/// The kernels' exp_of needs a vector type with fused multiply-add, and the engine is built for any CPU.
 float portable_exp(float x) {
   constexpr float kRounder = 0x1.8p23F, kLn2High = 0x1.63p-1F, kLn2Low = -0x1.bd0106p-13F;
   const float shifted = x * std::numbers::log2e_v<float> + kRounder, twos = shifted - kRounder;

@@ -16,9 +16,3 @@ baton_library(baton_output
   SOURCES output/call_parser.cpp output/output_parser.cpp output/reasoning_parser.cpp output/syntax.cpp
           output/tool_prompt.cpp
   PUBLIC baton_chat baton_text)
-
-# Apart from baton_text, so that what only handles text need not link the models.
-if(TARGET baton_worker AND TARGET baton_chat)
-  baton_library(baton_served_model SOURCES ../pooling_choice.cpp ../served_model.cpp
-                PUBLIC baton_chat baton_text PRIVATE baton_output baton_worker)
-endif()

@@ -1,5 +1,5 @@
-// Disaggregation as the engine's loop sees it: the protocol, fed by the peer channel and the workers'
-// reports.
+// Disaggregation as the engine's loop sees it: the protocol, which is fed by the peer channel and by the
+// workers' reports.
 #pragma once
 
 #include <functional>
@@ -17,7 +17,7 @@
 
 namespace baton {
 
-/// As it stands, that of an engine with no splitwise role. Any thread may call the first three.
+/// The base is for an engine with no splitwise role. Any thread may call `port`, `imports` and `metrics`.
 class PeerService {
  public:
   virtual ~PeerService() = default;
@@ -27,7 +27,7 @@ class PeerService {
   virtual bool imports() const { return false; }
   virtual std::string metrics() const { return {}; }
 
-  /// Acts on all that has come. For these four, see Splitwise.
+  /// Acts on all that has come. Splitwise documents this, `deadline` and each `on_` method.
   virtual std::vector<Progress> poll(Clock::time_point /*now*/) { return {}; }
   virtual Deadline deadline() const { return Deadline::max(); }
   virtual void on_step(const StepRequest& /*step*/, Clock::time_point /*now*/) {}
@@ -36,12 +36,12 @@ class PeerService {
   /// Nothing else may be called between these two, but for `close` and the first again.
   virtual void on_workers_lost(Clock::time_point /*now*/) {}
   virtual void on_workers_replaced(const PoolDescription& /*pool*/) {}
-  /// For these two, see Splitwise.
+  /// With --dynamic-load-weight.
   virtual void on_hold(bool /*held*/, bool /*frozen*/, Clock::time_point /*now*/) {}
   virtual void on_weights_changed(uint64_t /*digest*/, const std::string& /*numerics_id*/,
                                   Clock::time_point /*now*/) {}
 
-  /// Ends every connection, so that no peer waits for this engine. Those eight may not be called afterwards.
+  /// Ends every connection, so that no peer waits for this engine. Only what any thread may call is left.
   virtual void close() {}
 };
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "common/utf8.h"
+#include "engine/text/tokenizer/unicode.h"
 
 namespace baton::openai {
 namespace {
@@ -19,21 +20,12 @@ std::span<const TokenLogprob> likeliest(const ScoredToken& scored, int count) {
   return std::span(scored.top).first(std::min<size_t>(scored.top.size(), count));
 }
 
-bool is_utf8(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const auto [status, length] = utf8_prefix(bytes);
-    if (status != Utf8Prefix::kValid) return false;
-    bytes.remove_prefix(length);
-  }
-  return true;
-}
-
 }  // namespace
 
 std::string LogprobWriter::name(Token token) const {
   if (tokens_as_ids_) return fmt::format("token_id:{}", token);
   const std::string_view bytes = tokenizer_.bytes(token);
-  if (is_utf8(bytes)) return std::string(bytes);
+  if (tok::valid_utf8_length(bytes) == bytes.size()) return std::string(bytes);
   // U+FFFD would give every such token the same key in a map of alternatives.
   std::string name = "bytes:";
   for (const unsigned char byte : bytes) name += fmt::format("\\x{:02x}", byte);
@@ -126,8 +118,7 @@ void CompletionLogprobs::add_output(std::span<const ScoredToken> tokens, bool sk
 }
 
 void CompletionLogprobs::add(const ScoredToken& scored, size_t offset) {
-  // Two ids may have one text. The likelier keeps it, since clients take the map's maximum for the greedy
-  // one.
+  // Two ids may have one text. The likelier keeps it: clients take the map's maximum for the greedy one.
   Json::Object by_name;
   std::unordered_set<std::string> names;
   const auto list = [&](Token token, float logprob) {

@@ -19,7 +19,7 @@ def _snake_case(members: dict[str, Any]) -> dict[str, Any]:
 @dataclass
 class _Stats:
     def to_json_str(self) -> str:
-        """One JSON object, with TensorRT-LLM's keys."""
+        """One JSON object, with TensorRT-LLM's keys: what the library would write for the present values."""
         return json.dumps(dataclasses.asdict(self, dict_factory=_camel_case), separators=(",", ":"))
 
 
