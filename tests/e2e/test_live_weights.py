@@ -250,7 +250,7 @@ def test_bad_fields_are_named(live, path, fields, cause):
     assert live.get("/v1/is_paused").json() == {"is_paused": False}
 
 
-def test_a_trainer_needs_the_servers_key(new):
+def test_a_trainer_hands_over_a_folder_with_the_servers_key(new):
     with Server(OLD, *LIVE, *LIGHT, "--api-key", "sesame") as server:
         with pytest.raises(trainer.Refused, match="needs an API key"):
             trainer.Server(server.url).update(new)

@@ -183,17 +183,7 @@ class Server:
 
     def post(self, path: str, **fields: object) -> Any:
         """Any route, such as /v1/completions or /v1/sleep."""
-        request = urllib.request.Request(
-            self._url + path, json.dumps(fields).encode(), {"Content-Type": "application/json"}
-        )
-        if self._api_key:
-            request.add_unredirected_header("Authorization", f"Bearer {self._api_key}")
-        try:
-            with self._opener.open(request, timeout=self._timeout) as response:
-                return json.load(response)
-        except urllib.error.HTTPError as error:
-            with error:
-                raise Refused(error.code, json.load(error)["error"]["message"]) from None
+        return self._send(path, fields)
 
     def update(
         self,
@@ -206,6 +196,20 @@ class Server:
 
         They go by CUDA IPC if all are on GPUs, and otherwise through shared memory.
         """
+        fields = {"version": version, "mode": mode, "in_place": in_place}
         with offer(weights) as source:
-            reply = self.post("/v1/update_weights", version=version, mode=mode, in_place=in_place, **source)
+            reply = self._send("/v1/update_weights", fields | source)
         return dict(reply["result"])
+
+    def _send(self, route: str, fields: Mapping[str, object]) -> Any:
+        request = urllib.request.Request(
+            self._url + route, json.dumps(fields).encode(), {"Content-Type": "application/json"}
+        )
+        if self._api_key:
+            request.add_unredirected_header("Authorization", f"Bearer {self._api_key}")
+        try:
+            with self._opener.open(request, timeout=self._timeout) as response:
+                return json.load(response)
+        except urllib.error.HTTPError as error:
+            with error:
+                raise Refused(error.code, json.load(error)["error"]["message"]) from None
