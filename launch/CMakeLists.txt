@@ -10,8 +10,8 @@ add_subdirectory(mpi)
 add_subdirectory(router)
 
 baton_library(baton_command_line
-  SOURCES access_flags.cpp command_line.cpp config_file.cpp flag_values.cpp flags.cpp foreign_flags.cpp
-          replica_plan.cpp tool_flags.cpp
+  SOURCES access_flags.cpp command_checks.cpp command_line.cpp config_file.cpp flag_values.cpp flags.cpp
+          foreign_flags.cpp replica_plan.cpp tool_flags.cpp
   PUBLIC baton_bench_options baton_common baton_router_options
   PRIVATE CLI11::CLI11 PkgConfig::yaml_cpp)
 

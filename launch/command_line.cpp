@@ -1,4 +1,4 @@
-// The only file that includes CLI11.
+// Reads the arguments into a command. The only file that includes CLI11, so it implements FlagGroup too.
 #include "launch/command_line.h"
 
 #include <CLI/App.hpp>
@@ -6,13 +6,11 @@
 #include <CLI/Formatter.hpp>
 #include <algorithm>
 
-#include "common/cluster_key.h"
 #include "common/errors.h"
-#include "common/observation.h"
 #include "launch/access_flags.h"
+#include "launch/command_checks.h"
 #include "launch/config_file.h"
 #include "launch/flags.h"
-#include "launch/replica_plan.h"
 #include "launch/spelling.h"
 #include "launch/tool_flags.h"
 
@@ -144,54 +142,6 @@ std::string help_text(const CLI::App& app) {
   return text.ends_with('\n') ? text : text + '\n';
 }
 
-void settle_model(const std::string& positional, ModelConfig& model) {
-  if (positional.empty()) return;
-  if (!model.model.empty() && model.model != positional) {
-    reject("the model is given twice: as '{}', and by --model as '{}'", positional, model.model);
-  }
-  model.model = positional;
-}
-
-void divide_job(int size, bool ranks_given, ServeCommand& command) {
-  int& ranks = command.config.parallel.tensor_parallel_size;
-  if (ranks_given && int64_t{ranks} * command.replicas != size) {
-    reject(
-        "the launcher started {} rank(s), but --tensor-parallel-size {} at --data-parallel-size {} takes {}; "
-        "leave "
-        "--tensor-parallel-size out, or make the numbers agree",
-        size, ranks, command.replicas, int64_t{ranks} * command.replicas);
-  }
-  if (command.replicas < 1 || size % command.replicas != 0)
-    reject("--data-parallel-size is {}; expected a divisor of the {} rank(s) that the launcher started",
-           command.replicas, size);
-  ranks = size / command.replicas;
-}
-
-void check(const ServeCommand& command) {
-  for (const Config& replica : plan_replicas(command.config, command.replicas, 1)) replica.check();
-  if (command.http.port < 0 || command.http.port > 65535)
-    reject("--port is {}; expected 0 to 65535", command.http.port);
-  // A name is judged once it has been looked up.
-  const bool remote = command.router && parse_address(command.router->host) &&
-                      !is_loopback(command.router->host) && !is_wildcard(command.router->host);
-  if (remote && command.config.splitwise.cluster_key.empty()) {
-    reject(
-        "--router {} is not a loopback address, so it takes the router's --cluster-key (or "
-        "BATON_CLUSTER_KEY)",
-        command.router->text());
-  }
-}
-
-void check(const BenchCommand& command) {
-  const Config& config = command.server.config;
-  command.options.check(!config.model.model.empty());
-  log::parse_level(config.log_level);
-  if (command.server.replicas != 1 || config.splitwise.enabled() || command.server.router)
-    reject("baton bench starts one plain server; start a fleet yourself, and give its --url");
-  if (!config.model.model.empty()) return check(command.server);
-  if (config.device.profile_steps) reject("--profile needs a MODEL: only baton's own steps can be timed");
-}
-
 void hide_all_but(const std::string& heading, CLI::App& command) {
   for (CLI::Option* flag : command.get_options()) {
     if (flag->get_group() != heading && flag->nonpositional()) flag->group("");
@@ -230,59 +180,6 @@ class ToolCommand {
   Tool tool_;
   std::string model_;
 };
-
-}  // namespace
-
-void FlagGroup::on_value(const std::string& names, const char* type, const std::string& help,
-                         const std::function<void(const std::string&)>& take) {
-  const auto take_last = [take](const CLI::results_t& texts) { return take(texts.back()), true; };
-  command_.add_option(names, take_last, help)->type_name(type)->take_all()->group(heading_);
-}
-
-void FlagGroup::on_switch(const std::string& names, const std::string& help,
-                          const std::function<void(bool)>& take) {
-  const auto take_last = [=](const CLI::results_t& texts) {
-    const std::string text = CLI::detail::to_lower(texts.back());
-    if (!text.empty() && text != "true" && text != "false")
-      reject("{} is '{}'; expected true, false or no value", names, texts.back());
-    return take(text != "false"), true;
-  };
-  command_.add_option(names, take_last, help)
-      ->type_name("[BOOL]")
-      ->expected(0, 1)
-      ->take_all()
-      ->group(heading_);
-}
-
-void FlagGroup::on_each(const std::string& names, const char* type, const std::string& help,
-                        const std::function<void(const std::string&)>& take) {
-  const auto take_each = [take](const CLI::results_t& texts) {
-    return std::ranges::for_each(texts, take), true;
-  };
-  command_.add_option(names, take_each, help)->type_name(type)->take_all()->group(heading_);
-}
-
-void FlagGroup::words(const std::string& names, const char* type, std::vector<std::string>& target,
-                      const std::string& help) {
-  command_.add_option(names, target, help)->type_name(type)->group(heading_);
-}
-
-void FlagGroup::toggle(const std::string& names, bool& target, const std::string& help) {
-  command_.add_flag(names, target, help)->take_last()->group(heading_);
-}
-
-void FlagGroup::on_flag(const std::string& names, const std::string& help, const std::function<void()>& act) {
-  command_.add_flag_callback(names, act, help)->group(heading_);
-}
-
-void FlagGroup::on_mention(const std::string& names, const std::function<void()>& act) {
-  const auto take = [act](const CLI::results_t&) { return act(), true; };
-  command_.add_option(names, take, "")->take_last()->expected(0)->group(heading_);
-}
-
-bool FlagGroup::has(const std::string& name) const { return command_.get_option_no_throw(name) != nullptr; }
-
-namespace {
 
 Command read_command(const std::vector<std::string>& arguments, std::optional<int> job_size,
                      const Config& defaults, std::vector<Setting>& from_file) {
@@ -358,10 +255,8 @@ Command read_command(const std::vector<std::string>& arguments, std::optional<in
   if (batch.parsed()) return batch.settled();
   if (doctor.parsed()) return doctor.settled();
   if (route.parsed()) {
-    router.options.check();
+    check(router);
     settle_access(router.access);
-    log::parse_level(router.log_level);
-    check_observability(router.observability);
     return router;
   }
   if (bench.parsed()) {
@@ -379,6 +274,55 @@ Command read_command(const std::vector<std::string>& arguments, std::optional<in
 }
 
 }  // namespace
+
+void FlagGroup::on_value(const std::string& names, const char* type, const std::string& help,
+                         const std::function<void(const std::string&)>& take) {
+  const auto take_last = [take](const CLI::results_t& texts) { return take(texts.back()), true; };
+  command_.add_option(names, take_last, help)->type_name(type)->take_all()->group(heading_);
+}
+
+void FlagGroup::on_switch(const std::string& names, const std::string& help,
+                          const std::function<void(bool)>& take) {
+  const auto take_last = [=](const CLI::results_t& texts) {
+    const std::string text = CLI::detail::to_lower(texts.back());
+    if (!text.empty() && text != "true" && text != "false")
+      reject("{} is '{}'; expected true, false or no value", names, texts.back());
+    return take(text != "false"), true;
+  };
+  command_.add_option(names, take_last, help)
+      ->type_name("[BOOL]")
+      ->expected(0, 1)
+      ->take_all()
+      ->group(heading_);
+}
+
+void FlagGroup::on_each(const std::string& names, const char* type, const std::string& help,
+                        const std::function<void(const std::string&)>& take) {
+  const auto take_each = [take](const CLI::results_t& texts) {
+    return std::ranges::for_each(texts, take), true;
+  };
+  command_.add_option(names, take_each, help)->type_name(type)->take_all()->group(heading_);
+}
+
+void FlagGroup::words(const std::string& names, const char* type, std::vector<std::string>& target,
+                      const std::string& help) {
+  command_.add_option(names, target, help)->type_name(type)->group(heading_);
+}
+
+void FlagGroup::toggle(const std::string& names, bool& target, const std::string& help) {
+  command_.add_flag(names, target, help)->take_last()->group(heading_);
+}
+
+void FlagGroup::on_flag(const std::string& names, const std::string& help, const std::function<void()>& act) {
+  command_.add_flag_callback(names, act, help)->group(heading_);
+}
+
+void FlagGroup::on_mention(const std::string& names, const std::function<void()>& act) {
+  const auto take = [act](const CLI::results_t&) { return act(), true; };
+  command_.add_option(names, take, "")->take_last()->expected(0)->group(heading_);
+}
+
+bool FlagGroup::has(const std::string& name) const { return command_.get_option_no_throw(name) != nullptr; }
 
 Command parse_command_line(const std::vector<std::string>& arguments, std::optional<int> job_size,
                            const Config& defaults) {

@@ -128,7 +128,7 @@ void add_gpu_flags(CLI::App& serve, Config& config) {
                 [&config] { config.graph.use_cudagraph = false; });
 }
 
-void add_batch_flags(CLI::App& serve, Config& config) {
+void add_scheduling_flags(CLI::App& serve, Config& config) {
   CacheConfig& cache = config.cache;
   FlagGroup flags(serve, "Batches and KV cache");
   flags.value("--max-num-seqs", "N", config.scheduler.max_num_seqs, "The most sequences in a step [256]");
@@ -241,7 +241,7 @@ void add_serve_flags(CLI::App& serve, ServeCommand& command) {
   add_model_flags(serve, command.config);
   add_compute_flags(serve, command.config);
   add_gpu_flags(serve, command.config);
-  add_batch_flags(serve, command.config);
+  add_scheduling_flags(serve, command.config);
   add_sampling_flags(serve, command.config.model);
   add_structured_output_flags(serve, command.config.output);
   add_output_flags(serve, command.config.output);

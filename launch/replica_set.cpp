@@ -1,5 +1,4 @@
 #include "launch/replica_set.h"
-#include "launch/drafter_check.h"
 
 #include <algorithm>
 #include <thread>
@@ -7,6 +6,7 @@
 #include "common/cluster_key.h"
 #include "common/log.h"
 #include "engine/http/quota.h"
+#include "launch/drafter_check.h"
 #include "launch/replica_plan.h"
 #include "launch/startup.h"
 

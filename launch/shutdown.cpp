@@ -45,8 +45,8 @@ FileDescriptor block_stop_signals() {
 
 struct Pending {
   bool interrupt = false;
-  bool terminate =
-      false;  // but for a queued one, by which rank 0 of a job passes on what we may have had too
+  /// Not a queued one, by which rank 0 of a job passes on what we may have had too.
+  bool terminate = false;
 };
 
 Pending take_signals(const FileDescriptor& signals) {

@@ -12,4 +12,4 @@ baton_library(baton_http
           openai/embeddings.cpp openai/logprobs.cpp openai/model_routes.cpp openai/prompts.cpp openai/reply.cpp
           openai/requests.cpp openai/sampling_fields.cpp openai/transfer_fields.cpp openai/unsupported.cpp
   PUBLIC baton_http_transport
-  PRIVATE baton_chat baton_engine baton_page baton_guidance baton_output baton_weight_control OpenSSL::Crypto)
+  PRIVATE baton_chat baton_engine baton_page baton_guidance baton_metrics baton_output baton_weight_control OpenSSL::Crypto)

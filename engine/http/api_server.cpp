@@ -17,6 +17,7 @@
 #include "engine/http/openai/model_routes.h"
 #include "engine/http/openai/requests.h"
 #include "engine/http/page/page.h"
+#include "engine/http/port_metrics.h"
 #include "engine/http/responses/responses.h"
 #include "engine/http/transport/routes.h"
 
@@ -112,7 +113,7 @@ class Front {
                constant(openai::list_models(engine_, config.model.model, std::time(nullptr))));
     routes.add("GET", "/version", constant(Json::Object{{"version", BATON_VERSION}}));
     routes.add("GET", "/metrics", [this](const http::Message&, const ExchangePtr& exchange) {
-      exchange->reply(200, "text/plain; version=0.0.4; charset=utf-8", engine_.metrics());
+      exchange->reply(200, http::kMetricsType, engine_.metrics() + port_metrics(server_));
     });
     const auto health = [this](const http::Message&, const ExchangePtr& exchange) {
       if (!engine_.healthy()) throw http::Error(503, "the engine cannot make progress");
@@ -174,6 +175,7 @@ class Front {
   /// Parses the body and runs `handler` off the I/O thread.
   http::Handler on_pool(BodyHandler handler) {
     return [this, handler = std::move(handler)](http::Message message, const ExchangePtr& exchange) {
+      if (message.surplus) throw http::Error::too_many_clients();
       const size_t size = message.body.size() + kJobOverheadBytes;
       auto job = [handler, exchange, message = std::move(message)] {
         if (exchange->hung_up()) return;

@@ -24,10 +24,9 @@ struct Services {
 
 /// On what a call is taken.
 struct Terms {
-  Quota::Ticket
-      ticket;  // given back before the reply's last bytes leave, so its client can ask again at once
-  /// A call that has waited so long in the engine's queue gets 429. A stream's head then waits for its first
-  /// event.
+  /// Given back before the reply's last bytes leave, so that its client can ask again at once.
+  Quota::Ticket ticket;
+  /// A call that has been queued for so long gets 429. A stream's head then waits for its first event.
   std::optional<std::chrono::duration<double>> max_wait;
 };
 

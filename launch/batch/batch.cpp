@@ -108,8 +108,7 @@ void check_same_model(const Options& options, const Output& output) {
   if (earlier.empty() || options.own_model.empty() || earlier == options.own_model) return;
   reject(
       "{} has results of the model '{}', not '{}'; give another --output-file or, if it is the same model, "
-      "that "
-      "name as --served-model-name",
+      "that name as --served-model-name",
       output.name(), earlier, options.own_model);
 }
 

@@ -1,9 +1,8 @@
 #include "launch/batch/sender.h"
 
-#include <sys/resource.h>
-
 #include <cstring>
 
+#include "common/descriptor_limit.h"
 #include "common/errors.h"
 #include "common/hash.h"
 #include "launch/batch/output.h"
@@ -18,15 +17,9 @@ using client::Transfer;
 constexpr size_t kJobsForEachOpen = 16, kMostBytes = size_t{64} << 20;
 constexpr int kTooManyRequests = 429;
 
-/// Raises the limit on open files as far as it goes.
 size_t connections_possible(int wanted) {
-  constexpr rlim_t kOtherFiles = 32;
-  rlimit limit{};
-  ::getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &limit);
-  ::getrlimit(RLIMIT_NOFILE, &limit);
-  return std::min<rlim_t>(wanted, std::max(limit.rlim_cur, kOtherFiles + 1) - kOtherFiles);
+  constexpr size_t kOtherFiles = 32;
+  return std::min<size_t>(wanted, std::max(raise_descriptor_limit(), kOtherFiles + 1) - kOtherFiles);
 }
 
 int64_t seed_for(const Request& request, int64_t seed) {

@@ -110,8 +110,7 @@ void check_job(const Config& whole, Cards cards) {
   if (whole.splitwise.enabled() && spans_hosts(cards) && is_loopback(whole.splitwise.host)) {
     reject(
         "--splitwise-role {} with ranks on several hosts moves KV between those hosts, so it needs a --host "
-        "that "
-        "is not a loopback address, and a --cluster-key",
+        "that is not a loopback address, and a --cluster-key",
         whole.splitwise.role);
   }
   for (const Ranks& ranks : group(cards, same_gpus)) {

@@ -34,7 +34,7 @@ class MetricsSink final : public ReplySink {
       return exchange_->fail({502, "the instance's metrics are too long"});
     text_ += bytes;
   }
-  void on_end() override { exchange_->reply(200, "text/plain; version=0.0.4; charset=utf-8", text_); }
+  void on_end() override { exchange_->reply(200, http::kMetricsType, text_); }
   void on_failure(const UpstreamFailure& failure) override {
     exchange_->fail({502, "the instance gave no metrics: " + failure.cause});
   }

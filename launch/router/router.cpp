@@ -1,6 +1,7 @@
 #include "launch/router/router.h"
 
 #include "engine/http/page/page.h"
+#include "engine/http/port_metrics.h"
 #include "engine/http/transport/handover_wire.h"
 #include "engine/http/transport/routes.h"
 #include "engine/http/transport/work_pool.h"
@@ -25,7 +26,7 @@ constexpr size_t kPoolBytes = size_t{256} << 20;
 struct Core {
   Core(const Options& options, http::Server& server, const std::string& name,
        const std::optional<http::TlsContext>& tls)
-      : upstream(server.context(), name, tls),
+      : upstream(server.context(), name, tls, server.limits().connections),
         roster(options, server, upstream, metrics,
                [this](const Instance& instance, Roster::Trouble trouble, const std::string& cause) {
                  proxy.relieve(instance, trouble, cause);
@@ -47,6 +48,9 @@ Headers end_to_end(Headers headers) {
   return headers;
 }
 
+/// The client's connection and ours to an instance, whose other end is ours too if that is a replica.
+size_t descriptors_per_client(bool before_replicas) { return before_replicas ? 3 : 2; }
+
 /// The open requests may still need an instance to move to.
 bool outlasts_drain(std::string_view route) {
   return route == "/metrics" || route == "/register" || route == "/unregister" ||
@@ -62,9 +66,11 @@ class Router::Front {
         replicas_(std::move(replicas)),
         tls_(listener.tls()),
         routes_(make_routes()),
-        server_(std::move(listener), [this](http::Message message, const ExchangePtr& exchange) {
-          handle(std::move(message), exchange);
-        }) {}
+        server_(std::move(listener),
+                [this](http::Message message, const ExchangePtr& exchange) {
+                  handle(std::move(message), exchange);
+                },
+                {.descriptors_per_client = descriptors_per_client(replicas_.has_value())}) {}
 
   ~Front() {
     server_.stop(std::chrono::seconds(1));
@@ -107,8 +113,8 @@ class Router::Front {
       }
       const std::string engines = replicas_ ? merge_engine_metrics(replicas_->metrics()) : "";
       core_->metrics.kept_bytes.set(static_cast<double>(core_->proxy.kept_bytes()));
-      exchange->reply(200, "text/plain; version=0.0.4; charset=utf-8",
-                      engines + core_->metrics.render(core_->roster.instances()));
+      exchange->reply(200, http::kMetricsType,
+                      engines + core_->metrics.render(core_->roster.instances()) + port_metrics(server_));
     });
     add_page(routes);
     if (!replicas_) add_fleet_routes(routes);
@@ -147,6 +153,10 @@ class Router::Front {
   }
 
   void forward(http::Message message, const ExchangePtr& exchange) {
+    if (message.surplus) {
+      core_->metrics.refused.add(1);
+      throw http::Error::too_many_clients();
+    }
     const auto arrival = Clock::now();
     const size_t size = message.body.size();
     if (size <= kLightBodyBytes) return core_->proxy.forward(prepare(std::move(message), arrival), exchange);

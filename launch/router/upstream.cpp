@@ -10,8 +10,6 @@
 #include <array>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/write.hpp>
-#include <boost/beast/http/buffer_body.hpp>
-#include <boost/beast/http/parser.hpp>
 #include <unordered_set>
 #include <vector>
 
@@ -22,31 +20,19 @@ namespace baton::router {
 namespace {
 
 namespace asio = boost::asio;
-namespace beast = boost::beast;
 using ErrorCode = boost::system::error_code;
 using namespace std::chrono_literals;
 
 constexpr auto kConnectLimit = 5s;
 constexpr auto kIdleLimit = 60s;       // less than a server's own, so that it is we who close
 constexpr size_t kMaxIdleLinks = 256;  // to each server
-constexpr size_t kMaxHeadBytes = 65536, kMaxFetchedBytes = 4096;
+constexpr size_t kMaxFetchedBytes = 4096;
 
 /// A request as it is sent. Whoever writes it holds on to it.
 struct Outgoing {
   std::string head;
   std::shared_ptr<const std::string> body;
 };
-
-Outgoing serialise(const Address& address, const UpstreamRequest& request, const std::string& via) {
-  std::string head =
-      fmt::format("{} {} HTTP/1.1\r\nHost: {}\r\n", request.method, request.target, address.text());
-  Headers headers = request.headers;
-  if (!via.empty()) headers["via"] += (headers["via"].empty() ? "1.1 " : ", 1.1 ") + via;
-  const size_t length = request.body ? request.body->size() : 0;
-  if (length > 0 || request.method != "GET") headers["content-length"] = std::to_string(length);
-  for (const auto& [name, value] : headers) head.append(name).append(": ").append(value).append("\r\n");
-  return {head + "\r\n", request.body};
-}
 
 /// Connections with the same key can serve the same calls.
 std::string link_key(const Address& address) {
@@ -79,9 +65,13 @@ class Collector final : public ReplySink {
 }  // namespace
 
 struct Upstream::Pool {
+  /// An idle one, or else a new one.
+  std::shared_ptr<Link> link_to(const Address& address);
+
   asio::io_context& io;
   const std::string via;
   std::optional<http::TlsContext> tls;
+  const size_t most_links;
   std::unordered_set<std::shared_ptr<Link>> links;
   std::map<std::string, std::vector<Link*>> idle;  // by link_key; the last one used comes last
 };
@@ -117,8 +107,6 @@ class Upstream::Link final : public UpstreamCall, public std::enable_shared_from
   }
 
  private:
-  using Parser = beast::http::response_parser<beast::http::buffer_body>;
-
   /// A handler that does nothing once the socket that it was meant for has been closed.
   auto then(void (Link::*action)(ErrorCode, size_t)) {
     return [self = shared_from_this(), socket = sockets_, action](ErrorCode error, size_t size = 0) {
@@ -152,7 +140,7 @@ class Upstream::Link final : public UpstreamCall, public std::enable_shared_from
     alarm_.set(deadline_ - Clock::now(), [self = shared_from_this()] {
       self->fail(fmt::format("no complete answer in {} s", self->timeout_.count()));
     });
-    expect_reply();
+    reader_.emplace();
     delivered_ = true;
     tls_ ? write_sealed() : write_plain();
     read();
@@ -190,12 +178,6 @@ class Upstream::Link final : public UpstreamCall, public std::enable_shared_from
     if (tls_) write_records();
   }
 
-  void expect_reply() {
-    parser_.emplace();
-    parser_->header_limit(kMaxHeadBytes);
-    parser_->body_limit(std::numeric_limits<uint64_t>::max());
-  }
-
   void read() {
     if (reading_ || paused_ || !socket_.is_open()) return;
     reading_ = true;
@@ -206,17 +188,17 @@ class Upstream::Link final : public UpstreamCall, public std::enable_shared_from
     reading_ = false;
     if (!sink_) return cancel();
     if (error) return on_closed(error);
-    const std::string_view bytes(chunk_.data(), size);
-    const size_t before = input_.size();
+    std::string_view bytes(chunk_.data(), size);
+    std::string plain;
     try {
-      tls_ ? input_.append(tls_->receive(bytes)) : input_.append(bytes);
+      if (tls_) bytes = plain = tls_->receive(bytes);
     } catch (const http::TlsError& failure) {
       return fail(failure.what());
     }
     if (tls_) write_records();
-    if (input_.size() > before) {
+    if (!bytes.empty()) {
       may_be_stale_ = false;
-      parse();
+      hand_over(reader_->read(bytes));
     }
     read();
   }
@@ -227,51 +209,24 @@ class Upstream::Link final : public UpstreamCall, public std::enable_shared_from
       return connect();
     }
     if (error != asio::error::eof) return fail(error.message());
-    if (parser_->is_header_done() && parser_->need_eof()) return finish();
+    if (reader_->ends_at_close()) return finish();
     fail("it closed the connection");
   }
 
   /// The sink may cancel in any of its calls.
-  void parse() {
+  void hand_over(ReplyReader::Reading reading) {
     const std::shared_ptr<ReplySink> sink = sink_;
-    std::string body(input_.size(), '\0');
-    size_t used = 0, decoded = 0;
-    ErrorCode error;
-    while (sink_ && !error && used < input_.size() && !parser_->is_done()) {
-      const bool in_head = !parser_->is_header_done();
-      auto& room = parser_->get().body();
-      room.data = body.data() + decoded;
-      room.size = body.size() - decoded;
-      used += parser_->put(asio::buffer(input_) + used, error);
-      decoded = body.size() - room.size;
-      if (error || !in_head) continue;
-      parser_->get().result_int() < 200 ? expect_reply() : sink->on_head(head());
-    }
-    input_.erase(0, used);
-    if (sink_ && decoded > 0) sink->on_body(std::string_view(body).substr(0, decoded));
+    if (reading.head) sink->on_head(std::move(*reading.head));
+    if (sink_ && !reading.body.empty()) sink->on_body(reading.body);
     if (!sink_) return;
-    if (error == beast::http::error::need_more && input_.size() <= kMaxHeadBytes) return;
-    if (error) return fail("its reply is not HTTP: " + error.message());
-    if (parser_->is_done()) finish();
-  }
-
-  ReplyHead head() const {
-    ReplyHead head{.status = static_cast<int>(parser_->get().result_int())};
-    for (const auto& field : parser_->get()) {
-      std::string name(field.name_string());
-      if (field.name() == beast::http::field::content_type) {
-        head.content_type = std::string(field.value());
-      } else if (field.name() != beast::http::field::date && !is_hop_by_hop(name)) {
-        head.headers.emplace(std::move(name), std::string(field.value()));
-      }
-    }
-    return head;
+    if (!reading.fault.empty()) return fail("its reply is not HTTP: " + reading.fault);
+    if (reader_->done()) finish();
   }
 
   void finish() {
     const std::shared_ptr<ReplySink> sink = std::exchange(sink_, nullptr);
     std::vector<Link*>& idle = pool_.idle[name_];
-    if (parser_->keep_alive() && !writing_ && input_.empty() && idle.size() < kMaxIdleLinks) {
+    if (reader_->leaves_connection_fit() && !writing_ && idle.size() < kMaxIdleLinks) {
       idle.push_back(this);
       request_.reset();
       paused_ = false;
@@ -305,18 +260,24 @@ class Upstream::Link final : public UpstreamCall, public std::enable_shared_from
   uint64_t sockets_ = 0;  // closed so far
   bool reading_ = false, writing_ = false, paused_ = false;
   std::array<char, 16384> chunk_;
-  std::string input_;
 
   std::shared_ptr<const Outgoing> request_;
   std::shared_ptr<ReplySink> sink_;  // null while idle
-  std::optional<Parser> parser_;
+  std::optional<ReplyReader> reader_;
   Seconds timeout_{};
   Deadline deadline_;
   bool may_be_stale_ = false, delivered_ = false;
 };
 
-Upstream::Upstream(asio::io_context& io, std::string via, std::optional<http::TlsContext> tls)
-    : pool_(new Pool{io, std::move(via), std::move(tls)}) {}
+std::shared_ptr<Upstream::Link> Upstream::Pool::link_to(const Address& address) {
+  if (const auto found = idle.find(link_key(address)); found != idle.end())
+    return found->second.back()->shared_from_this();
+  if (links.size() >= most_links && !idle.empty()) idle.begin()->second.front()->cancel();
+  return *links.insert(std::make_shared<Link>(*this, address)).first;
+}
+
+Upstream::Upstream(asio::io_context& io, std::string via, std::optional<http::TlsContext> tls, size_t links)
+    : pool_(new Pool{io, std::move(via), std::move(tls), links}) {}
 
 Upstream::~Upstream() {
   while (!pool_->links.empty()) (*pool_->links.begin())->cancel();
@@ -324,11 +285,8 @@ Upstream::~Upstream() {
 
 std::shared_ptr<UpstreamCall> Upstream::send(const Address& address, const UpstreamRequest& request,
                                              Seconds timeout, std::shared_ptr<ReplySink> sink) {
-  const auto idle = pool_->idle.find(link_key(address));
-  const std::shared_ptr<Link> link =
-      idle != pool_->idle.end() ? idle->second.back()->shared_from_this()
-                                : *pool_->links.insert(std::make_shared<Link>(*pool_, address)).first;
-  link->start(serialise(address, request, pool_->via), timeout, std::move(sink));
+  const std::shared_ptr<Link> link = pool_->link_to(address);
+  link->start({head_of(request, address.text(), pool_->via), request.body}, timeout, std::move(sink));
   return link;
 }
 
@@ -340,7 +298,7 @@ void Upstream::fetch(const Address& address, const UpstreamRequest& request, Sec
 Fetched fetch_once(const Address& address, const UpstreamRequest& request, Seconds timeout,
                    const std::stop_token& stop, const std::optional<http::TlsContext>& tls) {
   asio::io_context io(1);
-  Upstream upstream(io, "", tls);
+  Upstream upstream(io, "", tls, 1);
   Fetched result{.text = "cancelled"};
   upstream.fetch(address, request, timeout, [&](const Fetched& reply) {
     result = reply;
@@ -349,23 +307,6 @@ Fetched fetch_once(const Address& address, const UpstreamRequest& request, Secon
   const std::stop_callback on_stop(stop, [&io] { io.stop(); });
   io.run();
   return result;
-}
-
-bool is_hop_by_hop(std::string_view name) {
-  static constexpr const char* kNames[] = {"connection",
-                                           "content-length",
-                                           "expect",
-                                           "host",
-                                           "keep-alive",
-                                           "proxy-authenticate",
-                                           "proxy-authorization",
-                                           "proxy-connection",
-                                           "te",
-                                           "trailer",
-                                           "transfer-encoding",
-                                           "upgrade"};
-  return std::ranges::any_of(
-      kNames, [&](const char* other) { return beast::iequals({name.data(), name.size()}, other); });
 }
 
 }  // namespace baton::router

@@ -3,7 +3,6 @@
 
 #include <chrono>
 #include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 #include <stop_token>
@@ -12,6 +11,7 @@
 
 #include "engine/http/transport/tls.h"
 #include "launch/router/address.h"
+#include "launch/router/upstream_wire.h"
 
 namespace boost::asio {
 class io_context;
@@ -20,20 +20,6 @@ class io_context;
 namespace baton::router {
 
 using Seconds = std::chrono::duration<double>;
-using Headers = std::map<std::string, std::string>;
-
-struct UpstreamRequest {
-  std::string method = "GET";
-  std::string target;
-  Headers headers;  // but for Host and Content-Length
-  std::shared_ptr<const std::string> body;
-};
-
-struct ReplyHead {
-  int status = 0;
-  std::string content_type;
-  Headers headers;  // as they were spelled, less those that concern only this connection
-};
 
 struct UpstreamFailure {
   std::string cause;
@@ -73,8 +59,9 @@ struct Fetched {
 class Upstream {
  public:
   /// `via` names this process in each request's Via header, unless it is empty. Without `tls` it shows no
-  /// certificate, and trusts only fingerprints.
-  Upstream(boost::asio::io_context& io, std::string via, std::optional<http::TlsContext> tls);
+  /// certificate, and trusts only fingerprints. Idle connections give way to new ones once there are `links`
+  /// in all.
+  Upstream(boost::asio::io_context& io, std::string via, std::optional<http::TlsContext> tls, size_t links);
   ~Upstream();
 
   /// The host must be numeric. `timeout` is for the whole call.
@@ -92,8 +79,5 @@ class Upstream {
 /// Blocks, and uses a connection of its own.
 Fetched fetch_once(const Address& address, const UpstreamRequest& request, Seconds timeout,
                    const std::stop_token& stop, const std::optional<http::TlsContext>& tls);
-
-/// Whether a header concerns only one connection, so that a proxy must not pass it on.
-bool is_hop_by_hop(std::string_view name);
 
 }  // namespace baton::router

@@ -71,9 +71,11 @@ class Instance(Server):
 class Router(Server):
     """`baton router FLAGS`, on a free port unless the flags name one."""
 
-    def __init__(self, *flags: object, env: Mapping[str, object] | None = None) -> None:
+    def __init__(
+        self, *flags: object, env: Mapping[str, object] | None = None, prefix: Sequence[object] = ()
+    ) -> None:
         any_port = () if "--port" in flags else ("--port", 0)
-        Process.__init__(self, [BATON, "router", *any_port, *flags], env)
+        Process.__init__(self, [*prefix, BATON, "router", *any_port, *flags], env)
         self.wait_until_ready()
 
     def __enter__(self) -> "Router":

@@ -3,6 +3,9 @@
 import asyncio
 import contextlib
 import json
+import os
+import re
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -106,6 +109,64 @@ def test_lists_in_a_request_are_bounded(llama, field, item, limit):
     assert llama.post(COMPLETIONS, {"prompt": "a", "max_tokens": 1, field: [item] * limit}).status == 200
     error = llama.post(COMPLETIONS, {"prompt": "a", field: [item] * (limit + 1)}).json()["error"]
     assert error["param"] == field and f"the limit is {limit}" in error["message"]
+
+
+def errors_of(server):
+    samples = re.findall(
+        r'^baton:http_errors_total{status="(\d+)"} (\S+)$', server.get("/metrics").text, re.MULTILINE
+    )
+    return {int(status): float(count) for status, count in samples if float(count) > 0}
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_refusals_are_counted_by_status(serve, replicas):
+    server = serve("llama", "--api-key", "sesame", "-dp", replicas)
+    assert errors_of(server) == {} and server.metric("baton:http_errors_total") == 0
+    server.post(COMPLETIONS, BODY)
+    server.key = "sesame"
+    for body in BODY, {"prompt": []}, b"{":
+        server.post(COMPLETIONS, body)
+    server.get("/nowhere")
+    server.request("POST", COMPLETIONS, None, {"Content-Length": str(1 << 30)})
+    assert errors_of(server) == {400: 2, 401: 1, 404: 1, 413: 1}
+
+
+@pytest.mark.parametrize("kind", ["server", "replicas", "router"])
+def test_clients_beyond_the_descriptors_get_429_at_once_and_the_rest_are_served(serve, kind):
+    clients, few = 500, ["prlimit", "--nofile=256"]
+
+    async def crowd(front, server, places):
+        with frozen(server):
+            callers = []  # which never close their ends
+            for _ in range(clients):
+                callers.append(await Caller.connect(front))
+                callers[-1].send(COMPLETIONS, BODY)
+            statuses = [asyncio.create_task(caller.status()) for caller in callers]
+            for _, status in zip(range(clients - places), asyncio.as_completed(statuses), strict=False):
+                assert await status == 429
+            assert front.get("/health").status == 200
+            assert errors_of(front) == {429: clients - places}
+            if kind == "server":  # it has descriptors left to replace a worker
+                os.kill(server.worker_pids()[0], signal.SIGKILL)
+        assert (await asyncio.gather(*statuses)).count(200) == places
+        for caller in callers:
+            caller.close()
+
+    allow_many_connections()
+    with contextlib.ExitStack() as stack:
+        if kind == "router":
+            front = stack.enter_context(Router("--health-check-timeout-secs", PATIENCE, prefix=few))
+            server = serve("llama", "--stall-timeout", PATIENCE)
+            about = {"role": "mixed", "host_ip": server.host, "port": server.port}
+            assert front.post("/register", about).status == 200
+        else:
+            replicas = 2 if kind == "replicas" else 1
+            front = server = serve("llama", "--stall-timeout", PATIENCE, "-dp", replicas, prefix=few)
+        places = int(front.metric("baton:http_connections_limit"))
+        assert 50 < places < 256
+        asyncio.run(asyncio.wait_for(crowd(front, server, places), PATIENCE))
+        wait_until(lambda: front.post(COMPLETIONS, BODY).status == 200, "the places to be free")
+        assert front.log.count("ulimit -Hn") == 1
 
 
 def test_2000_streams_at_once_through_a_router_are_neither_lost_nor_changed(serve, llama):

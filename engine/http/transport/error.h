@@ -18,6 +18,9 @@ class Error : public std::runtime_error {
   /// "messages" for "messages[2].role". Anything else is logged, and becomes a 500.
   static Error from(const std::exception& failure);
   static Error shutting_down() { return {503, "the server is shutting down"}; }
+  static Error too_many_clients() {
+    return {429, "as many clients are connected as the server can hold; try again"};
+  }
 
   int status() const { return status_; }
   /// {"error": {"message", "type", "param", "code"}}, on one line.

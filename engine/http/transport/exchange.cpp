@@ -52,7 +52,7 @@ void Exchange::set_header(const std::string& name, std::string_view value) {
 void Exchange::reply(int status, std::string_view content_type, std::string_view body) {
   const std::lock_guard lock(mutex_);
   if (!writable()) return;
-  if (begun_) {
+  if (status_ != 0) {
     // Too late for a status. A stream that stops short of its end tells the client that it failed.
     framing_.keep_alive = false;
   } else {
@@ -142,11 +142,16 @@ Exchange::Progress Exchange::progress() const {
   return progress_;
 }
 
+int Exchange::status() const {
+  const std::lock_guard lock(mutex_);
+  return status_;
+}
+
 void Exchange::cut_short() {
   const std::lock_guard lock(mutex_);
   if (!writable()) return;
   framing_.keep_alive = false;
-  if (!begun_) {
+  if (status_ == 0) {
     const Error error = Error::shutting_down();
     write_whole(error.status(), kJsonType, error_body(error, dialect()));
   } else if (!farewell_.empty()) {
@@ -167,7 +172,7 @@ void Exchange::disconnect() {
 }
 
 void Exchange::write_head(int status, std::string_view content_type) {
-  begun_ = true;
+  status_ = status;
   headers_["Date"] = http_date();
   if (!content_type.empty()) headers_["Content-Type"] = content_type;
   if (!framing_.keep_alive || framing_.http_1_0) {

@@ -14,6 +14,7 @@
 namespace baton::http {
 
 inline constexpr std::string_view kJsonType = "application/json";
+inline constexpr std::string_view kMetricsType = "text/plain; version=0.0.4; charset=utf-8";
 /// By this header the front of several replicas passes Message::local_address on to them.
 inline constexpr const char* kLocalAddressHeader = "x-baton-local-address";
 
@@ -26,6 +27,7 @@ struct Message {
   std::string local_address;  // ours, as the client reached it; numeric
   std::string api_key;        // the one of ours that it has presented, if any
   bool late = false;          // it began after Server::drain, which does not wait for it
+  bool surplus = false;       // its client is past Limits::connections, so answer at once or refuse
 
   /// Empty if it is absent.
   std::string_view header(const std::string& name) const;
@@ -82,6 +84,8 @@ class Exchange {
   /// Moves the bytes to be sent into `out`, which must be empty.
   Progress take(std::string& out);
   Progress progress() const;
+  /// 0 until the reply has begun.
+  int status() const;
   /// Completes the reply for a server that stops: with Error::shutting_down, or with a stream's farewell.
   void cut_short();
   void disconnect();
@@ -102,7 +106,7 @@ class Exchange {
   std::map<std::string, std::string> headers_;
   std::string unsent_, farewell_;
   Progress progress_ = Progress::kOpen;
-  bool begun_ = false;
+  int status_ = 0;
   bool answered_ = false;  // in full, by the handler
   bool woken_ = false;     // since the last take
 };

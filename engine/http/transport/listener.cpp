@@ -3,7 +3,6 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <cerrno>
@@ -77,10 +76,6 @@ Listener::Listener(const std::string& host, int port, const Access& access)
 }
 
 void Listener::listen() {
-  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-  }
   set_option(socket_.get(), SOL_SOCKET, SO_REUSEADDR, 1);  // connections inherit it, for the next server
   if (::listen(socket_.get(), SOMAXCONN) != 0) reject_address(host_, port_);
 }

@@ -15,7 +15,6 @@ class Listener {
   /// Throws InputError naming --host, --port or a flag of TLS.
   Listener(const std::string& host, int port, const Access& access = {});
 
-  /// Also raises the process's limit on descriptors as far as it may, since each client needs one.
   void listen();
   /// A non-blocking, close-on-exec connection with TCP_NODELAY, or -1 with errno set. Never blocks.
   int accept() const;

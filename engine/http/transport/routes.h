@@ -16,8 +16,8 @@ class Routes {
   /// For the paths that have no route, which are passed on as they came.
   void otherwise(Handler handler) { otherwise_ = std::move(handler); }
 
-  /// A Handler. HEAD is served as GET, and one slash at the end of a path is ignored. Throws Error 404 or
-  /// 405.
+  /// A Handler. HEAD is served as GET, and one slash at the end of a path is ignored.
+  /// Throws Error 404 or 405.
   void operator()(Message message, const std::shared_ptr<Exchange>& exchange) const;
 
  private:

@@ -6,12 +6,14 @@
 #include <utility>  // Asio 1.74 uses std::exchange without including this
 // clang-format on
 
+#include <algorithm>
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <thread>
 
+#include "common/descriptor_limit.h"
 #include "common/log.h"
 #include "engine/http/transport/alarm.h"
 #include "engine/http/transport/connections.h"
@@ -20,6 +22,19 @@ namespace baton::http {
 
 namespace asio = boost::asio;
 using namespace std::chrono_literals;
+
+namespace {
+
+/// Clients must not take the descriptors that replacing a worker, a transfer or a health check needs.
+Limits fitted(Limits limits, size_t descriptors) {
+  const size_t kept_back = std::min<size_t>(512, descriptors / 4);
+  limits.surplus = std::min(limits.surplus, descriptors / 8);
+  limits.connections = std::min(limits.connections,
+                                (descriptors - kept_back - limits.surplus) / limits.descriptors_per_client);
+  return limits;
+}
+
+}  // namespace
 
 class Server::Loop {
  public:
@@ -39,6 +54,7 @@ class Server::Loop {
   void post(std::function<void()> task) { asio::post(io_, std::move(task)); }
 
   asio::io_context& context() { return io_; }
+  const Connections& connections() const { return connections_; }
 
   void drain(std::function<void()> done) {
     post([this, done = std::move(done)] { connections_.drain(done); });
@@ -66,21 +82,22 @@ class Server::Loop {
     while (!connections_.full()) {
       const int descriptor = listener_.accept();
       if (descriptor >= 0) {
-        connections_.adopt(io_, descriptor, listener_.is_ipv6());
+        Connection::open(io_, connections_, descriptor, listener_.is_ipv6());
       } else if (errno == EAGAIN) {
         warned_ = false;
         return await_clients();
       } else if (errno != EINTR && errno != ECONNABORTED) {
-        return pause_accepting(std::generic_category().message(errno));
+        const std::string reason = std::generic_category().message(errno);
+        if (!std::exchange(warned_, true)) log::warning("new HTTP clients must wait: {}", reason);
+        return pause_accepting(50ms);
       }
     }
-    pause_accepting("too many connections");
+    pause_accepting(5ms);  // the surplus is soon answered
   }
 
   // The listener stays readable while a client waits, so waiting on it would spin.
-  void pause_accepting(const std::string& reason) {
-    if (!std::exchange(warned_, true)) log::warning("new HTTP clients must wait: {}", reason);
-    alarm_.set(50ms, [this] { accept_clients(); });
+  void pause_accepting(std::chrono::milliseconds time) {
+    alarm_.set(time, [this] { accept_clients(); });
   }
 
   Connections connections_;  // outlives io_, whose handlers keep connections alive
@@ -94,11 +111,16 @@ class Server::Loop {
 };
 
 Server::Server(Listener listener, Handler handler, const Limits& limits)
-    : loop_(std::make_unique<Loop>(std::move(listener), std::move(handler), limits)) {
+    : loop_(std::make_unique<Loop>(std::move(listener), std::move(handler),
+                                   fitted(limits, raise_descriptor_limit()))) {
   loop_->start();  // only now, because a handler may call post
 }
 
 Server::~Server() { stop(0ms); }
+
+const Limits& Server::limits() const { return loop_->connections().limits; }
+
+PortFigures Server::figures() const { return loop_->connections().figures(); }
 
 void Server::post(std::function<void()> task) { loop_->post(std::move(task)); }
 

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <functional>
+#include <map>
 #include <memory>
 
 #include "engine/http/transport/exchange.h"
@@ -15,7 +16,9 @@ class io_context;
 namespace baton::http {
 
 struct Limits {
-  size_t connections = 16384;               // more wait in the kernel's backlog
+  size_t connections = 16384;  // or as many as the process has descriptors for
+  size_t surplus = 256;  // connections beyond those, for one Message::surplus each; more wait in the backlog
+  size_t descriptors_per_client = 1;        // with those that the handler opens for a request
   size_t body_bytes = size_t{16} << 20;     // more gets 413
   size_t upload_bytes = size_t{256} << 20;  // of all bodies that are still arriving; more gets 503
   size_t unsent_bytes = size_t{64} << 20;   // of one stream; a client further behind is dropped
@@ -25,13 +28,24 @@ struct Limits {
   std::chrono::milliseconds write{60'000};  // for a client to take any bytes of a reply
 };
 
+struct PortFigures {
+  size_t connections = 0;
+  std::map<int, uint64_t> errors;  // replies so far, by their status, from 400 up
+};
+
 /// A connection's requests are handled one at a time, in order. A client that closes its sending side before
 /// its reply is complete has hung up.
 class Server {
  public:
-  /// Starts listening, and serving from a new thread. Throws InputError if the port has been lost.
+  /// Starts listening, and serving from a new thread. It raises the process's limit on descriptors as far as
+  /// it may. Throws InputError if the port has been lost.
   Server(Listener listener, Handler handler, const Limits& limits = {});
   ~Server();
+
+  /// Those that it was given, cut down to the descriptors that there are.
+  const Limits& limits() const;
+  /// Only the I/O thread may call.
+  PortFigures figures() const;
 
   /// Runs `task` on the I/O thread, after those posted before it. It must be quick, and must not throw.
   /// Tasks posted after `stop` never run.

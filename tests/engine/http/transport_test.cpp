@@ -265,8 +265,17 @@ TEST_F(Transport, AClientTooFarBehindIsDropped) {
   EXPECT_EQ(Client(port_).ask(post_text("/echo", "fine")).body, "fine");
 }
 
-TEST_F(Transport, ClientsPastTheLimitWaitTheirTurn) {
-  start({.connections = 1});
+TEST_F(Transport, ASurplusClientIsAnsweredOnceAndSentAway) {
+  start({.connections = 1, .surplus = 1});
+  Client first(port_), second(port_), third(port_);
+  EXPECT_EQ(second.ask(post_text("/echo", "second")).body, "second");
+  EXPECT_EQ(second.read_to_end(), "");
+  EXPECT_EQ(third.ask(post_text("/echo", "third")).body, "third");  // though `second` has not closed its end
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(first.ask(post_text("/echo", "first")).body, "first");
+}
+
+TEST_F(Transport, ClientsPastTheSurplusWaitTheirTurn) {
+  start({.connections = 1, .surplus = 0});
   Client first(port_), second(port_);
   second.send(post_text("/echo", "second"));
   for (int i = 0; i < 10; ++i) first.ask(get_text("/query"));
