@@ -71,13 +71,15 @@ void check_tls(const http::TlsOptions& tls) {
 
 void add_access_flags(CLI::App& command, http::Access& access) {
   FlagGroup flags(command, "Access");
-  flags.words("--api-key", "KEY", access.api_keys, "Requests must present one of these [$BATON_API_KEY]");
+  if (!flags.has("--api-key"))
+    flags.words("--api-key", "KEY", access.api_keys, "Requests must present one of these [$BATON_API_KEY]");
   http::TlsOptions& tls = access.tls;
   flags.value("--ssl-certfile", "FILE", tls.certfile,
               "Serve HTTPS, with this certificate chain [plain HTTP]");
   flags.value("--ssl-keyfile", "FILE", tls.keyfile, "Its private key [in the same file]");
-  flags.value("--ssl-ca-certs", "FILE", tls.ca_certs,
-              "Who may sign the certificates of clients, or of a router");
+  if (!flags.has("--ssl-ca-certs"))
+    flags.value("--ssl-ca-certs", "FILE", tls.ca_certs,
+                "Who may sign the certificates of clients, or of a router");
   flags.value("--ssl-cert-reqs", "N", tls.cert_reqs,
               "A client's certificate: 0 none, 1 optional, 2 required [0]");
   flags.value("--ssl-ciphers", "LIST", tls.ciphers, "The ciphers of TLS 1.2 [OpenSSL's]");

@@ -6,6 +6,7 @@
 
 namespace baton {
 
+/// A command that is a client keeps its own --api-key and --ssl-ca-certs.
 void add_access_flags(CLI::App& command, http::Access& access);
 
 /// Takes the API keys from the environment if no flag gave any. Throws InputError naming the flag of the

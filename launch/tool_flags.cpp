@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "common/errors.h"
 #include "common/log.h"
@@ -35,9 +36,10 @@ void add_endpoint_flags(FlagGroup& flags, client::Endpoint& endpoint) {
 void add_own_server_flags(CLI::App& tool, ServeCommand& server) {
   server.config.log_level = "warning";
   add_serve_flags(tool, server);
+  add_access_flags(tool, server.http.access);
 }
 
-/// The command's own server is for it alone, whatever a file of --config says of addresses.
+/// The command's own server is for it alone, whatever a file of --config says of addresses and access.
 void settle_server(const client::Endpoint& endpoint, ServeCommand& server) {
   check_seconds("--request-timeout", endpoint.timeout_seconds, 0.001);
   if (client::has_control(endpoint.api_key)) reject("--api-key holds a control character");
@@ -52,7 +54,9 @@ void settle_server(const client::Endpoint& endpoint, ServeCommand& server) {
   untouched.model.seed = config.model.seed;
   untouched.splitwise.cluster_key = config.splitwise.cluster_key;
   untouched.speculative.method = config.speculative.method;
-  if (!endpoint.url.empty() && (config.to_json() != untouched.to_json() || server.replicas != 1))
+  const http::Access access = std::exchange(server.http.access, {});
+  const bool sets_port = access.tls.enabled() || !access.cors.origins.empty();
+  if (!endpoint.url.empty() && (config.to_json() != untouched.to_json() || server.replicas != 1 || sets_port))
     reject("the flags of 'baton serve' need a MODEL; they cannot change the server at --url");
   server.http.host = "127.0.0.1";
   server.http.port = 0;

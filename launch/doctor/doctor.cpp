@@ -10,8 +10,8 @@
 
 #include "common/files.h"
 #include "common/futex.h"
-
 #include "engine/executor/child_process.h"
+#include "engine/http/transport/tls.h"
 #include "launch/client/terminal.h"
 #include "launch/doctor/checks.h"
 
@@ -127,6 +127,14 @@ Finding describe_build() {
           .facts = Json::Object{{"version", BATON_VERSION}, {"program", program}}};
 }
 
+/// Throws InputError, as the server would.
+Findings check_tls(const http::TlsOptions& options) {
+  const std::string fingerprint = http::TlsContext(options).fingerprint();
+  return {{.topic = "tls",
+           .text = "the certificate and its key load",
+           .facts = Json::Object{{"sha256", fingerprint}}}};
+}
+
 }  // namespace
 
 int run_doctor(const DoctorCommand& command) {
@@ -154,6 +162,10 @@ int run_doctor(const DoctorCommand& command) {
            "See what ibv_devinfo says. --cache-transfer-protocol ipc,tcp does without RDMA.",
            [&] { return check_rdma(server); });
   exam.run("mpi", kWarning, "Install MPI again. Only mpirun and srun need it.", check_mpi);
+  if (const http::TlsOptions& tls = server.http.access.tls; tls.enabled()) {
+    exam.run("tls", kProblem, "Give files in PEM form that this user can read, and a key with no password.",
+             [&] { return check_tls(tls); });
+  }
 
   if (!server.config.model.model.empty()) {
     exam.run("model", kProblem,

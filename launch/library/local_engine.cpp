@@ -1,5 +1,4 @@
 #include "launch/library/local_engine.h"
-#include "launch/drafter_check.h"
 
 #include <dlfcn.h>
 #include <sched.h>
@@ -9,6 +8,7 @@
 #include "common/observation.h"
 #include "engine/weights/weight_control.h"
 #include "launch/command_line.h"
+#include "launch/drafter_check.h"
 #include "launch/library/boundary.h"
 #include "launch/library/threads.h"
 #include "launch/startup.h"

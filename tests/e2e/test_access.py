@@ -14,6 +14,7 @@ from checkpoints import MODELS
 from fleet import Router
 from mock_instance import MockInstance
 from server import PATIENCE, Server, refusal
+from terminal import run
 from traffic import COMPLETIONS, Ask, answer
 
 LLAMA = MODELS / "llama"
@@ -278,3 +279,28 @@ def test_a_config_file_starts_a_server_and_needless_flags_are_logged(serve, tmp_
     server.key = KEYS[0]
     assert server.get("/v1/models").json()["data"][0]["max_model_len"] == 77
     assert "--kv-cache-ratio has no effect" in server.log
+
+
+def test_a_server_s_file_of_flags_serves_chat_and_the_doctor_too(pem, tmp_path):
+    file = tmp_path / "server.yaml"
+    settings = {
+        "model": LLAMA,
+        "api_key": json.dumps(KEYS),
+        "allowed_origins": SITE,
+        "ssl_certfile": pem / "local.crt",
+        "ssl_keyfile": pem / "local.key",
+    }
+    file.write_text("".join(f"{name}: {value}\n" for name, value in settings.items()))
+    ask = ("--quick", "Hi", "--max-tokens", 4, "--seed", 3)
+    plain = run("chat", LLAMA, *ask)
+    assert plain[0] == 0 and run("chat", "--config", file, *ask) == plain
+    status, _, err = run("chat", "--url", "https://127.0.0.1:1", *identity(pem), *ask)
+    assert status == 2 and "need a MODEL" in err
+
+    def finding(*flags):
+        report = json.loads(run("doctor", "--json", "--config", file, *flags)[1])
+        return next(one for one in report["findings"] if one["topic"] == "tls")
+
+    assert finding()["status"] == "ok"
+    wrong = finding("--ssl-keyfile", pem / "stranger.key")
+    assert wrong["status"] == "problem" and "--ssl-keyfile" in wrong["text"]
