@@ -100,8 +100,7 @@ std::vector<Config> Job::connect(Config whole, const ServedModel& model) {
   if (ranks > model.spec.heads) {
     reject(
         "a replica would have {} ranks, but the model has {} query heads and so takes at most {}; start "
-        "fewer, or "
-        "divide them with --data-parallel-size",
+        "fewer, or divide them with --data-parallel-size",
         ranks, model.spec.heads, model.spec.heads);
   }
   const std::string device = whole.device.device = choose_job_device(whole, cards_, model.spec);

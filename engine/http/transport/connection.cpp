@@ -28,11 +28,12 @@ constexpr size_t kKeptOutputBytes = 16384;
 class TcpConnection final : public Connection, public std::enable_shared_from_this<TcpConnection> {
  public:
   TcpConnection(asio::io_context& io, Connections& all, asio::ip::tcp::socket socket)
-      : io_(io), all_(all), socket_(std::move(socket)), read_alarm_(io), write_alarm_(io) {}
+      : io_(io), all_(all), socket_(std::move(socket)), read_alarm_(io), write_alarm_(io), turn_alarm_(io) {}
 
   void start() {
     if (all_.tls) tls_.emplace(*all_.tls);
     read_alarm_.set(all_.limits.read, method(&TcpConnection::close));
+    if (!all_.place(*this)) turn_alarm_.set(all_.limits.turn, method(&TcpConnection::end_turn));
     read();
   }
 
@@ -70,8 +71,7 @@ class TcpConnection final : public Connection, public std::enable_shared_from_th
     const auto self = shared_from_this();
     ErrorCode ignored;
     ignored = socket_.close(ignored);
-    read_alarm_.cancel();
-    write_alarm_.cancel();
+    for (Alarm* alarm : {&read_alarm_, &write_alarm_, &turn_alarm_}) alarm->cancel();
     reader_.reset();
     if (exchange_) end_exchange();
     all_.remove(self);
@@ -144,6 +144,14 @@ class TcpConnection final : public Connection, public std::enable_shared_from_th
     pollfd state{.fd = socket_.native_handle(), .events = POLLRDHUP};
     if (::poll(&state, 1, 0) > 0) return close();
     read_alarm_.set(250ms, method(&TcpConnection::poll_for_hang_up));
+  }
+
+  /// A surplus client that is silent or slow would keep those behind it from their answer.
+  void end_turn() {
+    if (all_.place(*this)) return;
+    if (phase_ == Phase::kLingering) return close();
+    turn_alarm_.set(all_.limits.turn, method(&TcpConnection::end_turn));
+    if (phase_ == Phase::kReading) refuse(Error::too_many_clients());
   }
 
   void close_if_deserted() {
@@ -256,7 +264,7 @@ class TcpConnection final : public Connection, public std::enable_shared_from_th
   asio::io_context& io_;
   Connections& all_;
   asio::ip::tcp::socket socket_;
-  Alarm read_alarm_, write_alarm_;
+  Alarm read_alarm_, write_alarm_, turn_alarm_;
   Phase phase_ = Phase::kReading;
   bool reading_ = false, blocked_ = false, client_closed_ = false;
   bool closes_at_once_ = false;  // it has nothing unread to linger for, and others wait for its descriptor

@@ -25,6 +25,7 @@ struct Limits {
   size_t min_bytes_per_second = 16384;      // each of these received gives a request a second more
   std::chrono::milliseconds idle{75'000};   // between requests
   std::chrono::milliseconds read{30'000};   // for a request to arrive, and for any pause in it; then 408
+  std::chrono::milliseconds turn{2'000};    // for a surplus client's request to arrive; then 429
   std::chrono::milliseconds write{60'000};  // for a client to take any bytes of a reply
 };
 

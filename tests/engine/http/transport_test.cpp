@@ -266,12 +266,21 @@ TEST_F(Transport, AClientTooFarBehindIsDropped) {
 }
 
 TEST_F(Transport, ASurplusClientIsAnsweredOnceAndSentAway) {
-  start({.connections = 1, .surplus = 1});
+  start({.connections = 1, .surplus = 1, .turn = 1h});
   Client first(port_), second(port_), third(port_);
   EXPECT_EQ(second.ask(post_text("/echo", "second")).body, "second");
   EXPECT_EQ(second.read_to_end(), "");
   EXPECT_EQ(third.ask(post_text("/echo", "third")).body, "third");  // though `second` has not closed its end
   for (int i = 0; i < 2; ++i) EXPECT_EQ(first.ask(post_text("/echo", "first")).body, "first");
+}
+
+TEST_F(Transport, SurplusClientsThatAreSilentOrSlowMakeWay) {
+  start({.connections = 1, .surplus = 1, .read = 1h, .turn = 10ms});
+  Client first(port_), silent(port_), slow(port_);
+  slow.send("POST /echo HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf");
+  EXPECT_EQ(silent.read_response().status, 429);
+  EXPECT_EQ(slow.read_response().status, 429);
+  EXPECT_EQ(first.ask(post_text("/echo", "first")).body, "first");
 }
 
 TEST_F(Transport, ClientsPastTheSurplusWaitTheirTurn) {
