@@ -266,6 +266,8 @@ void add_bench_flags(CLI::App& bench, BenchCommand& command) {
   flags.on_each("--url", "[LABEL=]URL", "Another server to measure in turns; may be repeated",
                 [&options](const auto& text) { options.others.push_back(bench::Target::parse(text)); });
   flags.value("--api-key", "KEY", options.api_key, "Sent to those servers [none]");
+  flags.value("--ssl-ca-certs", "FILE", options.ca_file,
+              "Who may sign their certificates [the system's authorities]");
   flags.value("--vocabulary", "N", options.vocabulary, "Without a MODEL, prompts' ids are below it [30000]");
   flags.value("--timeout", "SECONDS", options.timeout_seconds, "The longest that a request may take [600]");
   command.server.http.port = 0;

@@ -28,6 +28,15 @@ Json describe_server(const Config& config, const OwnServer& own) {
       {"start_seconds", own.start_seconds()}};
 }
 
+client::Endpoint endpoint_of(const Target& target, const Options& options) {
+  return {.label = target.label,
+          .url = target.url,
+          .api_key = options.api_key,
+          .ca_file = options.ca_file,
+          .timeout_seconds = options.timeout_seconds,
+          .direct = true};  // a proxy would be measured too
+}
+
 class Bench {
  public:
   Bench(const Options& options, const Config& config, const std::function<int()>& serve)
@@ -35,8 +44,7 @@ class Bench {
     for (const std::string& name : options.workloads) workloads_.push_back(Workload::parse(name));
     if (!config.model.model.empty()) own_.emplace(serve);
     // The others are asked first, so that a wrong address does not wait for a model to load.
-    for (const Target& other : options.others)
-      clients_.emplace_back(other, options.api_key, options.timeout_seconds);
+    for (const Target& other : options.others) clients_.emplace_back(endpoint_of(other, options));
     if (own_) meet_own_server();
     for (const Client& client : clients_) client.run(calls_for(warm_up(), 0));
     if (own_) meter_.emplace(options, own_->footprint(), config.quantization.method != "none");
@@ -45,7 +53,7 @@ class Bench {
   Json run() {
     std::vector<std::string> labels;
     labels.reserve(clients_.size());
-    for (const Client& client : clients_) labels.push_back(client.target().label);
+    for (const Client& client : clients_) labels.push_back(client.label());
     Results results(labels);
     std::vector<Profile> profiles(workloads_.size());
     const Json about = own_ ? describe_server(config_, *own_) : Json();
@@ -76,7 +84,7 @@ class Bench {
   void meet_own_server() {
     log::info("starting a server of {}", config_.model.model);
     const Target own{std::string(kOwnLabel), own_->wait_until_ready()};
-    clients_.emplace(clients_.begin(), own, "", options_.timeout_seconds);
+    clients_.emplace(clients_.begin(), endpoint_of(own, {.timeout_seconds = options_.timeout_seconds}));
     const Footprint& server = own_->footprint();
     vocabulary_ = server.vocabulary;
     for (const Workload& workload : workloads_) {
@@ -104,8 +112,8 @@ class Bench {
     if (const std::optional<Rates> rates = meter_ ? meter_->since_last() : std::nullopt)
       machine.emplace(Machine{own_->footprint(), *rates});
     std::vector<Figure> figures = figures_of(workload, times, machine);
-    log::info("round {} of {}, {}: {} {}", round + 1, options_.rounds, client.target().label,
-              figures.front().name, format_number(figures.front().value));
+    log::info("round {} of {}, {}: {} {}", round + 1, options_.rounds, client.label(), figures.front().name,
+              format_number(figures.front().value));
     return figures;
   }
 

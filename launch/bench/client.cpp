@@ -87,15 +87,8 @@ class Exchange {
 
 }  // namespace
 
-// A proxy would be measured too.
-Client::Client(Target target, std::string api_key, double timeout_seconds)
-    : target_(std::move(target)),
-      endpoint_{.label = target_.label,
-                .url = target_.url,
-                .api_key = std::move(api_key),
-                .timeout_seconds = timeout_seconds,
-                .direct = true},
-      model_(client::list_models(endpoint_).front()["id"].as_string()) {}
+Client::Client(client::Endpoint endpoint)
+    : endpoint_(std::move(endpoint)), model_(client::list_models(endpoint_).front()["id"].as_string()) {}
 
 std::vector<CallTimes> Client::run(std::span<const Call> calls) const {
   client::Connections connections;

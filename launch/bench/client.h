@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "launch/bench/options.h"
 #include "launch/bench/workload.h"
 #include "launch/client/endpoint.h"
 
@@ -22,16 +21,15 @@ struct CallTimes {
 class Client {
  public:
   /// Asks for the name of the server's model.
-  Client(Target target, std::string api_key, double timeout_seconds);
+  explicit Client(client::Endpoint endpoint);
 
-  const Target& target() const { return target_; }
+  const std::string& label() const { return endpoint_.label; }
 
   /// Sends each call when it is due; they come in that order. Also throws if the server counts other tokens
   /// than a call asks for.
   std::vector<CallTimes> run(std::span<const Call> calls) const;
 
  private:
-  Target target_;
   client::Endpoint endpoint_;
   std::string model_;
 };

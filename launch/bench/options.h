@@ -27,8 +27,8 @@ struct Options {
   bool json = false;
 
   std::vector<Target> others;
-  std::string api_key;
-  int vocabulary = 30000;  // without a server of our own, whose model would say
+  std::string api_key, ca_file;  // for those
+  int vocabulary = 30000;        // without a server of our own, whose model would say
   double timeout_seconds = 600;
 
   std::optional<double> bandwidth, peak;  // GB/s and GOP/s, in place of measuring them

@@ -28,6 +28,14 @@ bool names_loopback(const std::string& url) {
   return host != nullptr && is_loopback(host);
 }
 
+std::string cause_of(CURLcode code, std::string_view detail) {
+  if (code == CURLE_PEER_FAILED_VERIFICATION)
+    return fmt::format("its certificate is refused ({}); see --ssl-ca-certs", detail);
+  if (code == CURLE_SSL_CACERT_BADFILE)
+    return fmt::format("the trusted certificates cannot be read ({}); see --ssl-ca-certs", detail);
+  return curl_easy_strerror(code);
+}
+
 }  // namespace
 
 Connections::Connections() : multi_(nullptr, [](void* multi) { curl_multi_cleanup(multi); }) {
@@ -70,6 +78,8 @@ Transfer::Transfer(const Endpoint& endpoint, std::string_view path, std::string 
   set(CURLOPT_URL, url_.c_str());
   if (endpoint.direct || names_loopback(url_)) set(CURLOPT_PROXY, "");
   if (!endpoint.ca_file.empty()) set(CURLOPT_CAINFO, endpoint.ca_file.c_str());
+  static_assert(sizeof detail_ >= CURL_ERROR_SIZE);
+  set(CURLOPT_ERRORBUFFER, detail_.data());
   set(CURLOPT_NOSIGNAL, 1L);
   set(CURLOPT_TCP_KEEPALIVE, 1L);
   set(CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
@@ -109,7 +119,7 @@ void Transfer::end(int code) {
            : code == CURLE_OPERATION_TIMEDOUT && sent > 0 ? State::kTimedOut
            : code == CURLE_WRITE_ERROR                    ? State::kTooLong
                                                           : State::kBroken;
-  cause_ = curl_easy_strerror(static_cast<CURLcode>(code));
+  cause_ = cause_of(static_cast<CURLcode>(code), detail_.data());
   if (on_change_) on_change_();
 }
 

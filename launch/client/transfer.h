@@ -1,6 +1,7 @@
 // HTTP requests, any number at once on one thread. Of the commands' files only transfer.cpp includes libcurl.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <string>
@@ -64,6 +65,7 @@ class Transfer {
 
   std::string label_, url_, body_;
   double timeout_seconds_;
+  std::array<char, 256> detail_{};  // of a failure; curl writes it
   std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers_;
   std::unique_ptr<void, void (*)(void*)> easy_;
   void* multi_ = nullptr;

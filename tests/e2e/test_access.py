@@ -13,7 +13,7 @@ import pytest
 from checkpoints import MODELS
 from fleet import Router
 from mock_instance import MockInstance
-from server import PATIENCE, Server, refusal
+from server import PATIENCE, ROOT, Server, refusal
 from terminal import run
 from traffic import COMPLETIONS, Ask, answer
 
@@ -251,6 +251,22 @@ def test_an_instance_that_cannot_join_says_why(serve, pem):
         }
         for cause, flags in causes.items():
             assert cause in serve("llama", "--router", *flags).wait_for_log("cannot register.*")[0]
+
+
+def test_the_commands_say_why_they_distrust_a_server(serve, pem, tmp_path):
+    port = serve("llama", *identity(pem)).port
+    url, trust = ("--url", f"https://127.0.0.1:{port}"), ("--ssl-ca-certs", pem / "ca.crt")
+    bench = ("bench", "--workloads", "decode:1x4+2", "--rounds", 1, "--vocabulary", 100)
+    batch = ("batch", "-i", ROOT / "launch/examples/batch.jsonl", "-o", tmp_path / "results.jsonl")
+    for command in ("chat",), batch, bench:
+        for flags, cause in [
+            (url, "its certificate is refused"),
+            (("--url", f"https://localhost:{port}", *trust), "its certificate is refused"),
+            ((*url, "--ssl-ca-certs", pem / "absent"), "absent"),
+        ]:
+            status, _, log = run(*command, *flags)
+            assert status > 0 and cause in log and "--ssl-ca-certs" in log, log
+    assert run(*bench, *url, *trust)[0] == 0
 
 
 def test_unusable_tls_files_are_named_before_the_model_is_looked_for(pem):
