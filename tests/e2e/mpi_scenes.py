@@ -180,5 +180,15 @@ def the_example_with_a_hostfile() -> None:
         assert_plain_bits(server)
 
 
+@scene
+def the_example_passes_the_api_key_to_an_engine_on_another_host() -> None:
+    with scratch() as folder:
+        (folder / "hostfile").write_text("host-a slots=1\n")
+        script = ("bash", "-c", 'exec bash "$0" "$1" "${@:4}"', ROOT / "launch/examples/hosts")
+        prefix = ["on-host", "host-b", *script, folder / "hostfile"]
+        with Server(LLAMA, prefix=prefix, env={**MPI_ENV, "BATON": BATON, "BATON_API_KEY": "key"}) as server:
+            assert server.get("/v1/models").status == 401
+
+
 if __name__ == "__main__":
     play()
