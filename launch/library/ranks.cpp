@@ -35,22 +35,6 @@ struct StartReport {
 };
 BATON_WIRE_FIELDS(StartReport, error, bad_input)
 
-std::vector<std::string> gather(ProcessGroup& group, const std::string& own) {
-  std::vector<size_t> sizes(group.size());
-  sizes[group.rank()] = own.size();
-  group.all_gather(reinterpret_cast<std::byte*>(sizes.data()), std::vector(sizes.size(), sizeof(size_t)),
-                   kPatience);
-  std::string joined;
-  for (int rank = 0; rank < group.size(); ++rank)
-    joined += rank == group.rank() ? own : std::string(sizes[rank], 0);
-  group.all_gather(reinterpret_cast<std::byte*>(joined.data()), sizes, kPatience);
-  std::vector<std::string> parts;
-  parts.reserve(sizes.size());
-  for (size_t at = 0; const size_t size : sizes)
-    parts.push_back(joined.substr(std::exchange(at, at + size), size));
-  return parts;
-}
-
 bool send_whole(const ControlSocket& socket, std::string_view message) {
   do {
     const std::string_view piece = message.substr(0, ControlSocket::kMaxBytes - 1);
@@ -78,7 +62,7 @@ Ranks Ranks::meet(const StartOptions& options) {
   const Card own{mpi::host_name(), allowed_cpus(), ranks.leads() ? listener.emplace().name() : ""};
   std::vector<Card> cards;
   std::set<int> cpus;
-  for (const std::string& bytes : gather(*group, wire::encode(own))) {
+  for (const std::string& bytes : mpi::gather_texts(*group, wire::encode(own), kPatience)) {
     const Card& card = cards.emplace_back(wire::decode<Card>(bytes));
     cpus.insert(card.cpus.begin(), card.cpus.end());
     if (card.host == cards.front().host) continue;
@@ -98,7 +82,7 @@ Ranks Ranks::meet(const StartOptions& options) {
     } catch (const std::runtime_error& failure) {
       error = failure.what();
     }
-    error = gather(*group, error)[caller];
+    error = mpi::gather_texts(*group, error, kPatience)[caller];
     if (!error.empty()) reject("rank {} cannot join: {}", caller, error);
     if (listener) ranks.lines_.push_back({caller, listener->accept().value()});
   }

@@ -26,6 +26,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kMostCpus = 8192, kMostGpus = 64;
+constexpr auto kNoLimit = std::chrono::milliseconds::max();  // the engine keeps the time
 
 /// A thread that asks for every CPU gets those of its container.
 int unbound_cores() {
@@ -46,23 +47,6 @@ std::string gpu_view() {
     if (::access(fmt::format("/dev/nvidia{}", gpu).c_str(), R_OK) == 0) view += fmt::format(" {}", gpu);
   }
   return view;
-}
-
-/// Every rank's text.
-std::vector<std::string> all_gather(ProcessGroup& ranks, std::string_view own) {
-  constexpr auto kNoLimit = std::chrono::milliseconds::max();
-  std::vector<size_t> sizes(ranks.size());
-  sizes[ranks.rank()] = own.size();
-  ranks.all_gather(reinterpret_cast<std::byte*>(sizes.data()), std::vector(sizes.size(), sizeof(size_t)),
-                   kNoLimit);
-  std::string joined(std::reduce(sizes.begin(), sizes.end()), '\0');
-  own.copy(joined.data() + std::reduce(sizes.begin(), sizes.begin() + ranks.rank()), own.size());
-  ranks.all_gather(reinterpret_cast<std::byte*>(joined.data()), sizes, kNoLimit);
-  std::vector<std::string> texts;
-  texts.reserve(sizes.size());
-  for (size_t at = 0; const size_t size : sizes)
-    texts.push_back(joined.substr(std::exchange(at, at + size), size));
-  return texts;
 }
 
 struct EngineGone : std::exception {};
@@ -114,7 +98,7 @@ class Joining {
       question = engine_->receive(Clock::now() + 1h);
       if (!question && engine_->peer_closed()) throw EngineGone();
     }
-    return all_gather(world_, question ? question->bytes : "").front();
+    return gather_texts(world_, question ? question->bytes : "", kNoLimit).front();
   }
 
   /// Returns the answers of all ranks.
@@ -126,7 +110,7 @@ class Joining {
       own.error = std::string(error.what()).substr(0, ControlSocket::kMaxBytes / 2);
     }
     std::vector<Answer> answers;
-    for (const std::string& bytes : all_gather(world_, wire::encode(own))) {
+    for (const std::string& bytes : gather_texts(world_, wire::encode(own), kNoLimit)) {
       if (engine_ != nullptr) engine_->send(bytes, {}, Clock::now() + 1h);
       answers.push_back(wire::decode<Answer>(bytes));
     }

@@ -8,6 +8,8 @@
 #include <climits>
 #include <csignal>
 #include <cstdlib>
+#include <numeric>
+#include <utility>
 
 #include "common/errors.h"
 #include "kernels/plugin.h"
@@ -65,6 +67,22 @@ void check_same_job(const Launch& launch, const ProcessGroup& world) {
       "the launcher started rank {} of {}, but MPI knows it as rank {} of {}; use the mpirun of the MPI that "
       "baton was built with, or srun --mpi=pmix",
       launch.rank, launch.size, world.rank(), world.size());
+}
+
+std::vector<std::string> gather_texts(ProcessGroup& ranks, std::string_view own,
+                                      std::chrono::milliseconds limit) {
+  std::vector<size_t> sizes(ranks.size());
+  sizes[ranks.rank()] = own.size();
+  ranks.all_gather(reinterpret_cast<std::byte*>(sizes.data()), std::vector(sizes.size(), sizeof(size_t)),
+                   limit);
+  std::string joined(std::reduce(sizes.begin(), sizes.end()), '\0');
+  own.copy(joined.data() + std::reduce(sizes.begin(), sizes.begin() + ranks.rank()), own.size());
+  ranks.all_gather(reinterpret_cast<std::byte*>(joined.data()), sizes, limit);
+  std::vector<std::string> texts;
+  texts.reserve(sizes.size());
+  for (size_t at = 0; const size_t size : sizes)
+    texts.push_back(joined.substr(std::exchange(at, at + size), size));
+  return texts;
 }
 
 ControlSocket fork_engine_and_become_rank(const Launch& launch) {

@@ -1,10 +1,13 @@
 // Whether mpirun or srun started this process, and what then becomes of `baton serve`.
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "comm/control_socket.h"
 #include "comm/process_group.h"
@@ -27,6 +30,10 @@ std::optional<Launch> find_launch();
 void* open_mpi_plugin(const std::filesystem::path& folder = {});
 /// Throws InputError unless MPI knows this process as the launcher does.
 void check_same_job(const Launch& launch, const ProcessGroup& world);
+
+/// All ranks call it together, and each gets the texts of all, by rank. It waits twice for up to `limit`.
+std::vector<std::string> gather_texts(ProcessGroup& ranks, std::string_view own,
+                                      std::chrono::milliseconds limit);
 
 /// Turns this process into `baton worker --rank N`. Rank 0 first forks the engine, in which alone it returns,
 /// with the line between the two. No other thread may exist yet.

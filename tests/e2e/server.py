@@ -45,6 +45,12 @@ def wait_until(condition: Callable[[], T | None], what: str, timeout: float = PA
     return value
 
 
+def environment(changes: Mapping[str, object] | None) -> dict[str, str]:
+    """Ours, with no GPU and no API key unless `changes` say otherwise. There, None removes a variable."""
+    variables = {**os.environ, "CUDA_VISIBLE_DEVICES": "", **dict.fromkeys(KEY_VARIABLES), **(changes or {})}
+    return {name: str(value) for name, value in variables.items() if value is not None}
+
+
 def errors_in(log: str) -> list[str]:
     return re.findall(r"^\S+ error +(.*)$", log, re.MULTILINE)
 
@@ -66,16 +72,12 @@ class Reply:
 
 
 class Process:
-    """A command in a session of its own, by which all that it starts can be found and ended.
-
-    It sees no GPU and no API key unless `env` says otherwise. There, None removes a variable.
-    """
+    """A command in a session of its own, by which all that it starts can be found and ended."""
 
     def __init__(self, command: Sequence[object], env: Mapping[str, object] | None = None) -> None:
-        variables = {**os.environ, "CUDA_VISIBLE_DEVICES": "", **dict.fromkeys(KEY_VARIABLES), **(env or {})}
         self.process = subprocess.Popen(
             [str(word) for word in command],
-            env={name: str(value) for name, value in variables.items() if value is not None},
+            env=environment(env),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

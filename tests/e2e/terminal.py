@@ -8,13 +8,7 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 
-from server import BATON, KEY_VARIABLES, PATIENCE, wait_until
-
-
-def environment(changes: Mapping[str, object] | None) -> dict[str, str]:
-    """As that of server.Process."""
-    variables = {**os.environ, "CUDA_VISIBLE_DEVICES": "", **dict.fromkeys(KEY_VARIABLES), **(changes or {})}
-    return {name: str(value) for name, value in variables.items() if value is not None}
+from server import BATON, PATIENCE, environment, wait_until
 
 
 def run(
