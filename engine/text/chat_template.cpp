@@ -218,4 +218,10 @@ std::optional<std::string> ChatTemplates::source() const {
   return usual ? std::optional(usual->source) : std::nullopt;
 }
 
+std::string ChatTemplates::source_for(const ChatInput& input) const {
+  const ChatTemplate* own =
+      input.chat_template ? parts_->find(*input.chat_template) : parts_->usual(!input.tools.is_null());
+  return own ? own->source : input.chat_template.value_or("");
+}
+
 }  // namespace baton

@@ -38,6 +38,8 @@ class ChatTemplates {
 
   /// The default template's text, if there is one.
   std::optional<std::string> source() const;
+  /// The text of the template that would render `input`; empty if there is none.
+  std::string source_for(const ChatInput& input) const;
 
  private:
   struct Parts;

@@ -39,7 +39,7 @@ ChatInput read_chat_input(Fields& fields, const Json& messages, const ToolUse& t
 void fit_developer_role(ChatInput& input, const ChatTemplates& templates) {
   const auto is_developers = [](const Json& message) { return message["role"] == "developer"; };
   if (std::ranges::none_of(input.messages.as_array("messages"), is_developers)) return;
-  const std::string source = input.chat_template.value_or(templates.source().value_or(""));
+  const std::string source = templates.source_for(input);
   if (source.find("'developer'") != std::string::npos || source.find("\"developer\"") != std::string::npos)
     return;
   Json::Array messages = input.messages.as_array();

@@ -53,6 +53,7 @@ TEST_F(TemplateFolder, ToolsOrANameChooseAmongSeveral) {
   folder_.write("tokenizer_config.json", R"({"chat_template": [{"name": "default", "template": "D"},
       {"name": "tool_use", "template": "T"}, {"name": "rag", "template": "R"}]})");
   EXPECT_EQ(load().render(chat()) + load().render(with_tools) + load().render(by_name), "DTR");
+  EXPECT_EQ(load().source_for(chat()) + load().source_for(with_tools) + load().source_for(by_name), "DTR");
   EXPECT_EQ(load("rag").render(with_tools), "R");
 
   folder_.write("additional_chat_templates/tool_use.jinja", "t");
