@@ -12,7 +12,6 @@
 #include "comm/peer_session.h"
 #include "comm/zmq_stream.h"
 #include "common/address.h"
-#include "common/cluster_key.h"
 #include "common/errors.h"
 #include "common/files.h"
 #include "common/log.h"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,6 +22,16 @@ inline bool is_wildcard(std::string_view host) { return host == "0.0.0.0" || hos
 std::string host_and_port(std::string_view host, int port);
 /// "::1" for "[::1]". Any other host stays as it is.
 std::string_view without_brackets(std::string_view host);
+
+/// "localhost", 127.0.0.0/8, ::1 and ::ffff:127.0.0.0/104, with or without brackets. No name is looked up.
+bool is_loopback(std::string_view host);
+
+/// `host` in its usual numeric form, without brackets, if it is a numeric address or "localhost". An IPv4
+/// address that is mapped into IPv6 becomes plain IPv4. No name is looked up.
+std::optional<std::string> parse_address(std::string_view host);
+
+/// The same for any name, preferring IPv4. It blocks while a name is looked up, and throws InputError.
+std::string resolve_address(std::string_view host);
 
 using SocketAddress = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
 

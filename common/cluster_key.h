@@ -3,7 +3,6 @@
 #pragma once
 
 #include <initializer_list>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -23,15 +22,5 @@ std::string prove_key(std::string_view key, std::string_view purpose,
 /// Whether `proof` is what prove_key gives. The time it takes says nothing of where they differ.
 bool is_valid_proof(std::string_view proof, std::string_view key, std::string_view purpose,
                     std::initializer_list<std::string_view> parts);
-
-/// "localhost", 127.0.0.0/8, ::1 and ::ffff:127.0.0.0/104, with or without brackets. No name is looked up.
-bool is_loopback(std::string_view host);
-
-/// `host` in its usual numeric form, without brackets, if it is a numeric address or "localhost". An IPv4
-/// address that is mapped into IPv6 becomes plain IPv4. No name is looked up.
-std::optional<std::string> parse_address(std::string_view host);
-
-/// The same for any name, preferring IPv4. It blocks while a name is looked up, and throws InputError.
-std::string resolve_address(std::string_view host);
 
 }  // namespace baton

@@ -7,7 +7,7 @@
 #include <limits>
 #include <set>
 
-#include "common/cluster_key.h"
+#include "common/address.h"
 #include "common/errors.h"
 #include "common/observation.h"
 

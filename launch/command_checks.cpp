@@ -1,6 +1,6 @@
 #include "launch/command_checks.h"
 
-#include "common/cluster_key.h"
+#include "common/address.h"
 #include "common/errors.h"
 #include "common/observation.h"
 #include "launch/replica_plan.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "common/address.h"
 #include "common/cluster_key.h"
 #include "common/log.h"
 #include "engine/http/quota.h"

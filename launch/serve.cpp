@@ -3,7 +3,7 @@
 #include <csignal>
 #include <future>
 
-#include "common/cluster_key.h"
+#include "common/address.h"
 #include "common/futex.h"
 #include "common/observation.h"
 #include "launch/mpi/job.h"

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "common/cluster_key.h"
+#include "common/address.h"
 #include "common/errors.h"
 #include "engine/recovery/replaceable_executor.h"
 #include "launch/drafter_check.h"

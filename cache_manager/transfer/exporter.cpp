@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/cluster_key.h"
+#include "common/address.h"
 #include "common/errors.h"
 
 namespace baton::transfer {

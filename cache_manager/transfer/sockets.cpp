@@ -11,7 +11,6 @@
 #include <system_error>
 
 #include "common/address.h"
-#include "common/cluster_key.h"
 #include "common/errors.h"
 
 namespace baton::transfer {

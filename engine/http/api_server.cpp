@@ -6,7 +6,7 @@
 #include <optional>
 #include <random>
 
-#include "common/cluster_key.h"
+#include "common/address.h"
 #include "common/errors.h"
 #include "engine/engine.h"
 #include "engine/http/anthropic/messages.h"

@@ -23,8 +23,8 @@ struct Progress {
   bool stuck = false;                // see RunOutput::stuck
   std::vector<float> pooled;         // completes a job with pooling: the last hidden state, or the sum of all
   std::vector<float> prompt_logits;  // the next rows; each comes once
-  std::vector<float>
-      logits;  // of its token, with Job::output_logits; or of the token that it is now parked at
+  /// Of its token, with Job::output_logits; or of the token that it is now parked at.
+  std::vector<float> logits;
 };
 
 /// The runs of one step, and the jobs that they belong to.

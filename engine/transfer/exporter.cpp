@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
-#include "common/cluster_key.h"
+#include "common/address.h"
 #include "common/errors.h"
 #include "common/log.h"
 #include "engine/metrics/request_report.h"

@@ -5,7 +5,7 @@
 
 #include "comm/kv_transfer_wire.h"
 #include "comm/scored_token_wire.h"
-#include "common/cluster_key.h"
+#include "common/address.h"
 #include "common/errors.h"
 
 namespace baton::peer {

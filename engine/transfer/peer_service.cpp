@@ -6,7 +6,6 @@
 #include <set>
 
 #include "common/address.h"
-#include "common/cluster_key.h"
 #include "common/hash.h"
 #include "engine/transfer/splitwise.h"
 #include "worker/loader/quantized/decode.h"

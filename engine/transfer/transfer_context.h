@@ -21,8 +21,8 @@ struct TransferSettings {
   bool loopback_only = true;
   size_t max_exports = 4096;  // queued or under way, for all peers
   size_t max_links = 256;     // to prefill instances
-  size_t max_message_bytes =
-      PeerChannelOptions{}.max_message_bytes;  // a longer one would cost the connection
+  /// A longer one would cost the connection.
+  size_t max_message_bytes = PeerChannelOptions{}.max_message_bytes;
 
   std::chrono::milliseconds timeout() const { return std::chrono::milliseconds(self.timeout_ms); }
   size_t ranks() const { return self.pool.ranks.size(); }

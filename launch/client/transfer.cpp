@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "common/cluster_key.h"
+#include "common/address.h"
 #include "common/errors.h"
 
 namespace baton::client {

@@ -9,7 +9,7 @@
 #include "cache_manager/transfer/rdma_memory.h"
 #include "cache_manager/transfer/rdma_nic.h"
 #include "comm/gpu_collectives.h"
-#include "common/cluster_key.h"
+#include "common/address.h"
 #include "common/errors.h"
 #include "engine/executor/device_choice.h"
 #include "kernels/open_device.h"

@@ -6,7 +6,6 @@
 #include "comm/gpu_collectives.h"
 #include "comm/spread_collectives.h"
 #include "common/address.h"
-#include "common/cluster_key.h"
 #include "common/errors.h"
 #include "common/log.h"
 #include "common/placement.h"

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <set>
 
-#include "common/cluster_key.h"
+#include "common/address.h"
 #include "common/errors.h"
 #include "common/placement.h"
 #include "engine/executor/rank_plan.h"

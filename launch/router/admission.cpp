@@ -1,5 +1,6 @@
 #include "launch/router/admission.h"
 
+#include "common/address.h"
 #include "common/errors.h"
 #include "common/log.h"
 

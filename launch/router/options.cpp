@@ -1,6 +1,6 @@
 #include "launch/router/options.h"
 
-#include "common/cluster_key.h"
+#include "common/address.h"
 #include "common/errors.h"
 
 namespace baton::router {

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "common/address.h"
 #include "common/errors.h"
 #include "common/log.h"
 #include "common/sleep.h"

@@ -4,7 +4,7 @@
 #include <cctype>
 #include <charconv>
 
-#include "common/cluster_key.h"
+#include "common/address.h"
 #include "common/errors.h"
 
 namespace baton::router {

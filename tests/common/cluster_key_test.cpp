@@ -1,4 +1,5 @@
 #include "common/cluster_key.h"
+#include "common/address.h"
 
 #include <gtest/gtest.h>
 

@@ -49,8 +49,8 @@ struct WorkerReady {
 
 struct WorkerError {
   std::string message;
-  bool bad_input =
-      false;  // the user's fault, such as a bad checkpoint, and no more this rank's than another's
+  /// The user's fault, such as a bad checkpoint, and no more this rank's than another's.
+  bool bad_input = false;
   bool from_outside = false;  // see WorkerFailure; only the engine sets it
 };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "common/cluster_key.h"
+#include "common/address.h"
 #include "common/errors.h"
 
 namespace baton::openai {

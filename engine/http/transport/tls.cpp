@@ -6,7 +6,7 @@
 #include <array>
 #include <utility>
 
-#include "common/cluster_key.h"
+#include "common/address.h"
 #include "common/errors.h"
 #include "common/files.h"
 #include "common/hash.h"
