@@ -3,6 +3,7 @@
 #include <set>
 
 #include "common/errors.h"
+#include "common/utf8.h"
 #include "engine/text/jinja/evaluator.h"
 #include "engine/text/jinja/json.h"
 #include "engine/text/jinja/unicode.h"
@@ -16,6 +17,16 @@ constexpr size_t kMaxSourceBytes = size_t{1} << 20;
   constexpr int64_t kMaxCharacters = 1000;  // a message may quote a value of any size
   const size_t kept = byte_offset(message, kMaxCharacters);
   reject("line {}: {}{}", line, message.substr(0, kept), kept < message.size() ? "..." : "");
+}
+
+// Its text would otherwise go into every prompt, where the tokenizer would blame the request for it.
+void check_encoding(std::string_view source) {
+  for (int line = 1; !source.empty();) {
+    const auto [status, length] = utf8_prefix(source);
+    if (status != Utf8Prefix::kValid) reject_at(line, "the template is not valid UTF-8");
+    line += source[0] == '\n';
+    source.remove_prefix(length);
+  }
 }
 
 class LoopFinder {
@@ -64,6 +75,7 @@ class LoopFinder {
 Template::Template(std::string_view source) {
   if (source.size() > kMaxSourceBytes)
     reject("a template may have at most {} bytes, not {}", kMaxSourceBytes, source.size());
+  check_encoding(source);
   try {
     program_ = std::make_shared<Program>(parse(source));
   } catch (const Error& error) {

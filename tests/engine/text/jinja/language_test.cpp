@@ -58,6 +58,11 @@ TEST(Jinja, S11SyntaxErrorsNameTheirLine) {
   EXPECT_EQ(error_of("{{ x\n | frob }}"), "line 2: no filter is named 'frob'");
 }
 
+TEST(Jinja, ATemplateMustBeUtf8) {
+  for (const char* source : {"é\n\x84{{ 1 }}", "\n{{ '\xE9' }}", "\n\xF0\x9F"})
+    EXPECT_EQ(error_of(source), "line 2: the template is not valid UTF-8");
+}
+
 TEST(Jinja, RenderingErrorsNameTheirLineAndCause) {
   EXPECT_EQ(error_of("\n\n{{ raise_exception('roles must alternate') }}"), "line 3: roles must alternate");
   EXPECT_EQ(error_of("{% macro m() %}\n{{ x.y }}{% endmacro %}\n{{ m() }}"), "line 2: 'x' is undefined");
