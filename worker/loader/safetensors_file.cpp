@@ -64,10 +64,12 @@ Entry parse_entry(const Json& json, int64_t data_position) {
   int64_t bits = type.bits;
   for (const Json& item : json["shape"].as_array("shape")) {
     const int64_t extent = entry.tensor.shape.emplace_back(item.as_int("each extent of shape"));
-    if (extent < 0 || __builtin_mul_overflow(bits, extent, &bits)) {
+    // An extent of 0 must not hide the others, which a reader may multiply among themselves.
+    if (extent < 0 || __builtin_mul_overflow(bits, std::max<int64_t>(extent, 1), &bits)) {
       reject("its shape {} is impossible", json["shape"].dump());
     }
   }
+  if (std::ranges::count(entry.tensor.shape, 0) > 0) bits = 0;
   const Json::Array& offsets = json["data_offsets"].as_array("data_offsets");
   if (offsets.size() != 2) reject("data_offsets must hold two numbers, not {}", offsets.size());
   const int64_t begin = offsets[0].as_int("data_offsets[0]"), end = offsets[1].as_int("data_offsets[1]");

@@ -103,6 +103,7 @@ TEST_F(SafetensorsTest, ABadEntryIsRejectedByName) {
       {entry("w", "F32", "2", "0,4"), "tensor w: F32 of shape [2] takes 8 bytes"},
       {entry("w", "F32", "-1,-1", "0,4"), "tensor w: its shape"},
       {entry("w", "F32", "4611686018427387905", "0,4"), "tensor w: its shape"},  // 4 bytes, modulo 2^64
+      {entry("w", "F32", "0,9223372036854775807,7", "0,0"), "tensor w: its shape"},
       {entry("w", "F32", "1", "-4,0"), "tensor w: its data_offsets"},
       {entry("w", "F32", "1", "4,0"), "tensor w: its data_offsets"},
       {entry("w", "F32", "1", "9223372036854775803,9223372036854775807"), "tensor w: its data_offsets"},
