@@ -10,6 +10,8 @@ namespace {
 constexpr double kFirstSlope = 0.1, kLeastSlope = 0.005, kMostSlope = 1.5;
 constexpr double kLeastEvidence = 0.2, kMostEvidence = 16;
 constexpr double kSinking = 0.9997;  // in each step: to a half in 2,300
+constexpr double kQuickSinking = 0.97;
+constexpr int kCleanSteps = 3;
 constexpr int kFullPromptRows = 24;  // fewer say more about reading the weights than about a row
 
 /// A step that was interrupted moves the mean only a little.
@@ -94,9 +96,14 @@ void StepCosts::record(const TimedStep& timed) {
   blend(now.plain_seconds, plain);
   if (timed.drafter_passes > 0) blend(now.drafter_pass, timed.drafter_seconds / timed.drafter_passes / plain);
   now.drafter_pass *= kSinking;
-  for (Piece& piece : now.pieces) {
-    piece.slope = std::max(piece.slope * kSinking, kLeastSlope);
-    piece.evidence *= kSinking * kSinking;
+  // One interrupted step can make longer drafts look dear. While all are accepted, little is lost by a retry.
+  now.clean_steps = timed.drafts > 0 && timed.rejected == 0 ? now.clean_steps + 1 : 0;
+  for (int i = 0; i < kPieces; ++i) {
+    Piece& piece = now.pieces[i];
+    const bool retry = now.clean_steps >= kCleanSteps && kBends[i] * timed.decodes >= timed.drafts;
+    const double sinking = retry ? kQuickSinking : kSinking;
+    piece.slope = std::max(piece.slope * sinking, kLeastSlope);
+    piece.evidence *= sinking * sinking;
   }
 }
 

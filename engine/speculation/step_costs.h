@@ -49,6 +49,7 @@ class StepCosts {
     double plain_seconds = 0, drafter_pass = 0;
     double plain_evidence = 0;  // from comparisons with a plain step
     double since_plain = 0;     // steps, each as far as it wasted a row for each decode
+    int clean_steps = 0;        // in a row, whose drafts were all accepted
   };
 
   static size_t class_of(int decodes);

@@ -160,6 +160,20 @@ TEST(DraftLengths, FallToZeroWhereDraftsDoNotPay) {
   }
 }
 
+TEST(DraftLengths, RecoverFromOneInterruptedStepWhileAllDraftsAreRight) {
+  StepCosts costs(0);
+  const std::vector bids{Bid{{.chances = std::vector(15, 1.0)}, 64}};
+  const auto run = [&](int drafts, double slowness) {
+    costs.record({.decodes = 1, .drafts = drafts, .seconds = (1 + 0.1 * drafts) * slowness});
+  };
+  for (const int drafts : {0, 3, 0, 3}) run(drafts, 1);
+  run(15, 4);
+  run(3, 1);
+  ASSERT_LT(choose_draft_lengths(bids, 1, costs).at(0), 15);
+  for (int step = 0; step < 60; ++step) run(choose_draft_lengths(bids, 1, costs).at(0), 1);
+  EXPECT_EQ(choose_draft_lengths(bids, 1, costs).at(0), 15);
+}
+
 TEST(DraftLengths, ALagIsMadeUpOnlyForAnAnswerLongEnoughToRepayIt) {
   const StepCosts costs(0.1);
   const Offer offer{.chances = {0.8, 0.64}, .lag = 4000};
