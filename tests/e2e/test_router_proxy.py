@@ -11,7 +11,7 @@ import pytest
 
 from fleet import Router
 from mock_instance import Call, MockInstance
-from server import PATIENCE, wait_until
+from server import BATON, PATIENCE, wait_until
 
 ROUTE = "/v1/completions"
 ASK = {"prompt": "Hello"}
@@ -228,6 +228,9 @@ def test_an_instance_that_fails_its_checks_is_dropped_and_its_requests_move_on(r
     router.wait_for_instances(mixed=1)
 
 
+@pytest.mark.skipif(
+    BATON.parent.name == "build-asan", reason="UBSan opens a pipe to check a virtual call, or else reports it"
+)
 def test_a_router_out_of_descriptors_blames_no_instance(route, stack, monkeypatch):
     monkeypatch.setattr(Call, "protocol_version", "HTTP/1.0")  # so each call needs a new connection
     go_on = threading.Event()

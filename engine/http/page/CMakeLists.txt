@@ -12,4 +12,4 @@ inline constexpr std::string_view kScript = R"page(@chat@@vitals@)page";
 ]])
 
 baton_library(baton_page SOURCES page.cpp PUBLIC baton_http_transport PRIVATE OpenSSL::Crypto)
-target_include_directories(baton_page SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(baton_page SYSTEM PRIVATE ${PROJECT_BINARY_DIR})

@@ -6,7 +6,7 @@
 #include <array>
 
 #include "common/hash.h"
-#include "page_files.h"
+#include "engine/http/page/page_files.h"
 
 namespace baton {
 namespace {
