@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "common/trim.h"
 #include "launch/chat/conversation.h"
 #include "launch/chat/keyboard.h"
 #include "launch/client/terminal.h"
@@ -24,11 +25,6 @@ constexpr std::string_view kHelp = R"(/system [TEXT]    sets the system prompt, 
 /quit             leaves, as Ctrl-D does
 A line of """ begins and ends a message of several lines. // at the start of a message sends one /.
 Ctrl-C stops a reply.)";
-
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-  return text.substr(0, text.find_last_not_of(" \t") + 1);
-}
 
 /// Removes the first word from `text`.
 std::string_view take_word(std::string_view& text) {

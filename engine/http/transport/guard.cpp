@@ -7,6 +7,8 @@
 #include <array>
 #include <cctype>
 
+#include "common/trim.h"
+
 namespace baton::http {
 namespace {
 
@@ -25,11 +27,6 @@ bool needs_key(const Message& message) {
 bool equal_in_any_case(std::string_view a, std::string_view b) {
   const auto lower = [](unsigned char letter) { return std::tolower(letter); };
   return std::ranges::equal(a, b, {}, lower, lower);
-}
-
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-  return text.substr(0, text.find_last_not_of(" \t") + 1);
 }
 
 std::string_view bearer_token(std::string_view authorization) {
