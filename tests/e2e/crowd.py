@@ -2,14 +2,16 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import os
 import resource
 import signal
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from server import Server
+from server import Server, wait_until
 
 
 def allow_many_connections() -> None:
@@ -17,18 +19,26 @@ def allow_many_connections() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
+def is_stopped(pid: int) -> bool:
+    return ") T " in Path(f"/proc/{pid}/stat").read_text()
+
+
 @contextlib.contextmanager
-def frozen(*servers: Server) -> Iterator[None]:
-    """Meanwhile the servers take requests, but their workers compute nothing."""
-    workers = [pid for server in servers for pid in server.worker_pids()]
-    for pid in workers:
+def stopped(*pids: int) -> Iterator[None]:
+    for pid in pids:
         os.kill(pid, signal.SIGSTOP)
+        wait_until(functools.partial(is_stopped, pid), "a process to stop")
     try:
         yield
     finally:
-        for pid in workers:
+        for pid in pids:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGCONT)
+
+
+def frozen(*servers: Server) -> contextlib.AbstractContextManager[None]:
+    """Meanwhile the servers take requests, but their workers compute nothing."""
+    return stopped(*(pid for server in servers for pid in server.worker_pids()))
 
 
 class Caller:

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from checkpoints import MODELS, copy_model, edit_tensors
+from crowd import stopped
 from fleet import FALLBACKS, Instance, free_port, naming, start_pair
 from outputs import generate, random_ids
 from peer import Peer
@@ -27,19 +28,6 @@ SEEDS = iter(range(1000, 2000))
 
 def fresh_prompt():
     return random_ids(100, next(SEEDS))
-
-
-@contextlib.contextmanager
-def stopped(*pids):
-    for pid in pids:
-        os.kill(pid, signal.SIGSTOP)
-        wait_until(lambda pid=pid: ") T " in Path(f"/proc/{pid}/stat").read_text(), "a process to stop")
-    try:
-        yield
-    finally:
-        for pid in pids:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGCONT)
 
 
 def open_request(pair, prompt):

@@ -2,27 +2,20 @@
 
 #include <gmock/gmock.h>
 
-#include <iterator>
 #include <regex>
-#include <sstream>
 
 #include "common/files.h"
+#include "tests/launch/parsed_commands.h"
 #include "tests/support/paths.h"
 #include "tests/support/rejects.h"
 
 namespace baton {
 namespace {
 
+using test::parse;
+using test::serve;
 using testing::HasSubstr;
 
-Command parse(const std::string& line) {
-  std::istringstream words(line);
-  return parse_command_line({std::istream_iterator<std::string>(words), {}});
-}
-
-ServeCommand serve(const std::string& arguments) {
-  return std::get<ServeCommand>(parse("serve " + arguments));
-}
 std::string dump(const Config& config) { return config.to_json().dump(); }
 std::string printed(const std::string& line) { return std::get<PrintCommand>(parse(line)).text; }
 

@@ -1,12 +1,10 @@
 // What users of FastDeploy and vLLM bring along: their flags, and their files for --config.
 #include <gmock/gmock.h>
 
-#include <iterator>
-#include <sstream>
-
 #include "common/text_file.h"
 #include "launch/command_line.h"
 #include "launch/foreign_flags.h"
+#include "tests/launch/parsed_commands.h"
 #include "tests/support/paths.h"
 #include "tests/support/rejects.h"
 
@@ -14,17 +12,12 @@ namespace baton {
 namespace {
 
 using namespace std::string_literals;
+using test::parse;
+using test::serve;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
 
-Command parse(const std::string& line) {
-  std::istringstream words(line);
-  return parse_command_line({std::istream_iterator<std::string>(words), {}});
-}
-ServeCommand serve(const std::string& arguments) {
-  return std::get<ServeCommand>(parse("serve " + arguments));
-}
 std::string options_of(const ServeCommand& command) { return command.config.to_json().dump(); }
 std::string refusal(const std::string& line) {
   return test::rejection([&] { parse(line); });
