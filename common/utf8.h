@@ -32,4 +32,15 @@ constexpr Utf8Prefix utf8_prefix(std::string_view bytes) {
   return {Utf8Prefix::kValid, length};
 }
 
+/// How many bytes at the start of `bytes`, which may be anything, are whole and valid characters.
+inline size_t valid_utf8_length(std::string_view bytes) {
+  size_t length = 0;
+  while (length < bytes.size()) {
+    const Utf8Prefix next = utf8_prefix(bytes.substr(length));
+    if (next.status != Utf8Prefix::kValid) break;
+    length += next.length;
+  }
+  return length;
+}
+
 }  // namespace baton

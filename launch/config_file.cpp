@@ -17,15 +17,6 @@ namespace {
 constexpr int kMaxValues = 100'000, kMaxDepth = 32;
 constexpr size_t kMaxBytes = size_t{16} << 20;
 
-bool is_utf8(std::string_view text) {
-  while (!text.empty()) {
-    const Utf8Prefix first = utf8_prefix(text);
-    if (first.status != Utf8Prefix::kValid) return false;
-    text.remove_prefix(first.length);
-  }
-  return true;
-}
-
 /// Of a syntax error, if the text has one that an editor does not show.
 std::string_view unseen_cause(std::string_view text) {
   if (text.find("\n\t") != std::string_view::npos) return "; indent with spaces, not tabs";
@@ -60,7 +51,8 @@ class Reader {
     if (!node.IsScalar()) reject("{}: expected a word or a number", place_of(node.Mark()));
     bytes_ += node.Scalar().size();
     if (bytes_ > kMaxBytes) reject("{}: the settings come to over {} bytes", path_, kMaxBytes);
-    if (!is_utf8(node.Scalar())) reject("{}: this is not UTF-8; save the file so", place_of(node.Mark()));
+    if (valid_utf8_length(node.Scalar()) < node.Scalar().size())
+      reject("{}: this is not UTF-8; save the file so", place_of(node.Mark()));
     return node.Scalar();
   }
 

@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include "common/files.h"
+#include "common/utf8.h"
 #include "engine/text/detokenizer.h"
 #include "engine/text/tokenizer/components.h"
 #include "engine/text/tokenizer/parts.h"
@@ -90,7 +91,7 @@ Tokenizer Tokenizer::from_json(const Json& tokenizer, const Json& config) {
 int Tokenizer::size() const { return parts_->bytes.size(); }
 
 std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
-  if (const size_t valid = tok::valid_utf8_length(text); valid < text.size()) {
+  if (const size_t valid = valid_utf8_length(text); valid < text.size()) {
     reject("the text is not valid UTF-8 at byte {}", valid);
   }
   const tok::Parts& parts = *parts_;

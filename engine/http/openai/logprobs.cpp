@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "common/utf8.h"
-#include "engine/text/tokenizer/unicode.h"
 
 namespace baton::openai {
 namespace {
@@ -25,7 +24,7 @@ std::span<const TokenLogprob> likeliest(const ScoredToken& scored, int count) {
 std::string LogprobWriter::name(Token token) const {
   if (tokens_as_ids_) return fmt::format("token_id:{}", token);
   const std::string_view bytes = tokenizer_.bytes(token);
-  if (tok::valid_utf8_length(bytes) == bytes.size()) return std::string(bytes);
+  if (valid_utf8_length(bytes) == bytes.size()) return std::string(bytes);
   // U+FFFD would give every such token the same key in a map of alternatives.
   std::string name = "bytes:";
   for (const unsigned char byte : bytes) name += fmt::format("\\x{:02x}", byte);

@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include <algorithm>
+
 #include "common/errors.h"
 #include "common/utf8.h"
 #include "engine/text/jinja/evaluator.h"
@@ -21,12 +23,9 @@ constexpr size_t kMaxSourceBytes = size_t{1} << 20;
 
 // Its text would otherwise go into every prompt, where the tokenizer would blame the request for it.
 void check_encoding(std::string_view source) {
-  for (int line = 1; !source.empty();) {
-    const auto [status, length] = utf8_prefix(source);
-    if (status != Utf8Prefix::kValid) reject_at(line, "the template is not valid UTF-8");
-    line += source[0] == '\n';
-    source.remove_prefix(length);
-  }
+  const std::string_view valid = source.substr(0, valid_utf8_length(source));
+  if (valid.size() < source.size())
+    reject_at(1 + static_cast<int>(std::ranges::count(valid, '\n')), "the template is not valid UTF-8");
 }
 
 class LoopFinder {

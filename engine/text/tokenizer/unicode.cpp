@@ -85,16 +85,6 @@ void append_character(char32_t code, std::string& text) {
   text.append(reinterpret_cast<const char*>(bytes.data()), utf8proc_encode_char(code, bytes.data()));
 }
 
-size_t valid_utf8_length(std::string_view bytes) {
-  size_t length = 0;
-  while (length < bytes.size()) {
-    const Utf8Prefix next = utf8_prefix(bytes.substr(length));
-    if (next.status != Utf8Prefix::kValid) break;
-    length += next.length;
-  }
-  return length;
-}
-
 size_t leading_space(std::string_view text) {
   std::string_view rest = text;
   while (!rest.empty() && is_space(first_character(rest).code))

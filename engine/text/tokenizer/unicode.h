@@ -27,9 +27,6 @@ Character last_character(std::string_view text);
 
 void append_character(char32_t code, std::string& text);
 
-/// How many bytes at the start of `bytes`, which may be anything, are whole and valid characters.
-size_t valid_utf8_length(std::string_view bytes);
-
 /// Bytes of Unicode white space at each end.
 size_t leading_space(std::string_view text);
 size_t trailing_space(std::string_view text);

@@ -2,8 +2,8 @@
 #include <gmock/gmock.h>
 
 #include "common/files.h"
+#include "common/utf8.h"
 #include "engine/text/text_stream.h"
-#include "engine/text/tokenizer/unicode.h"
 #include "tests/engine/text/tokenizer_cases.h"
 #include "tests/support/rejects.h"
 
@@ -57,7 +57,7 @@ TEST(SentencePiece, StreamsTheReferencesTextInValidPieces) {
       std::string streamed;
       for (const Token id : ids) {
         streamed += stream.push(id);
-        EXPECT_EQ(tok::valid_utf8_length(streamed), streamed.size());
+        EXPECT_EQ(valid_utf8_length(streamed), streamed.size());
       }
       EXPECT_EQ(streamed + stream.finish(), decoding.as_array()[2].as_string());
       EXPECT_EQ(tokenizer.decode(ids, skip), decoding.as_array()[2].as_string());

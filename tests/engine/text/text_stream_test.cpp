@@ -5,6 +5,7 @@
 #include <numeric>
 #include <random>
 
+#include "common/utf8.h"
 #include "engine/text/tokenizer/byte_alphabet.h"
 #include "engine/text/tokenizer/unicode.h"
 #include "tests/engine/text/tokenizer_cases.h"
@@ -73,7 +74,7 @@ Pieces cut(std::string_view bytes, uint32_t cuts) {
 
 void expect_whole_characters(const Streamed& streamed, std::string_view text) {
   EXPECT_EQ(streamed.text(), text);
-  for (const std::string& event : streamed.events) EXPECT_EQ(tok::valid_utf8_length(event), event.size());
+  for (const std::string& event : streamed.events) EXPECT_EQ(valid_utf8_length(event), event.size());
 }
 
 TEST(TextStream, S01CharactersSurviveEveryCutOfTheirBytes) {
